@@ -1,0 +1,79 @@
+//! One call through the breaker.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project::pin_project;
+use tower_service::Service;
+
+use super::{CircuitBreakerLayer, Permit};
+use crate::{
+    BoxError, Error,
+    context::Limits,
+    plumbing::{Dispatch, opaque_debug},
+    protocol::{Classify, Inspect},
+};
+
+/// The future of [`CircuitBreaker`](super::CircuitBreaker).
+#[pin_project]
+#[must_use = "futures do nothing unless awaited"]
+pub struct ResponseFuture<S: Service<Req>, P, Req> {
+    #[pin]
+    attempt: Dispatch<S, Req, S::Future>,
+    /// `None` if the call was rejected.
+    permit: Option<Permit>,
+    protocol: P,
+}
+
+opaque_debug!(ResponseFuture<S, P, Req> where S: Service<Req>);
+
+impl<S: Service<Req>, P: Inspect<Req>, Req> ResponseFuture<S, P, Req> {
+    #[inline]
+    pub(crate) fn new(
+        layer: &CircuitBreakerLayer<P>,
+        request: Req,
+        send: impl FnOnce(Req) -> Dispatch<S, Req, S::Future>,
+    ) -> Self {
+        let protocol = layer.protocol.clone();
+        match layer.circuit.admit() {
+            Ok(ticket) => {
+                let mut permit =
+                    Permit::new(&layer.circuit, ticket, Limits::stated_by(&request, &protocol));
+                Self { attempt: permit.run(|| send(request)), permit: Some(permit), protocol }
+            }
+            Err(rejection) => {
+                Self { attempt: Dispatch::Refused(rejection), permit: None, protocol }
+            }
+        }
+    }
+}
+
+impl<S, P, Req> Future for ResponseFuture<S, P, Req>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static>,
+    P: Inspect<Req> + Classify<S::Response>,
+{
+    type Output = Result<P::Held<Permit>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let protocol = &*this.protocol;
+        let Some(permit) = this.permit else {
+            return Poll::Ready(Err(this.attempt.into_refusal(protocol)));
+        };
+        Poll::Ready(match ready!(permit.run(|| this.attempt.poll(cx, protocol))) {
+            Ok(response) => {
+                permit.head(|| protocol.classify(Ok(&response)).health);
+                Ok(protocol.hold(response, this.permit.take().expect("the call was admitted")))
+            }
+            Err(mut error) => {
+                let health = protocol.classify(Err(&error)).health;
+                permit.fail(&mut error, health);
+                Err(error)
+            }
+        })
+    }
+}

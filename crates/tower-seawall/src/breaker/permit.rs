@@ -1,0 +1,148 @@
+//! An admitted call's duty to report back.
+
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{circuit::Circuit, machine::Ticket};
+use crate::{
+    Error, Health,
+    context::{Limits, Origin},
+    plumbing::Shared,
+    protocol::Hold,
+};
+
+/// The breaker's [`Hold`]: it gives one verdict on a call, even if the call is dropped or panics.
+#[derive(Debug)]
+pub struct Permit {
+    /// `None` once the verdict is given.
+    circuit: Option<Shared<Circuit>>,
+    ticket: Ticket,
+    latency: Latency,
+    /// The request's own deadline.
+    limits: Limits,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Latency {
+    NotNeeded,
+    Since(Instant),
+    Was(Duration),
+}
+
+/// Decides the verdict if the permit is dropped without one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Progress {
+    AwaitingHead,
+    /// The head was good. A caller that does not want the body is no fault of the dependency.
+    InBody,
+    /// The inner service is running. A drop now means that it panicked.
+    InService,
+}
+
+impl Permit {
+    #[inline]
+    pub(super) fn new(circuit: &Shared<Circuit>, ticket: Ticket, limits: Limits) -> Self {
+        let latency =
+            if circuit.times_calls() { Latency::Since(Instant::now()) } else { Latency::NotNeeded };
+        Self {
+            circuit: Some(circuit.clone()),
+            ticket,
+            latency,
+            limits,
+            progress: Progress::AwaitingHead,
+        }
+    }
+
+    /// Runs the inner service's code under the request's deadline, and watches for a panic.
+    #[inline]
+    pub(super) fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let progress = std::mem::replace(&mut self.progress, Progress::InService);
+        let result = self.limits.join(work);
+        self.progress = progress;
+        result
+    }
+
+    /// The head has arrived. A probe is judged now, so that a long body cannot delay the recovery.
+    #[inline]
+    pub(super) fn head(&mut self, judge: impl FnOnce() -> Health) {
+        if let Latency::Since(start) = self.latency {
+            self.latency = Latency::Was(start.elapsed());
+        }
+        self.progress = Progress::InBody;
+        if self.ticket.probe.is_some() {
+            self.report(judge);
+        }
+    }
+
+    pub(super) fn fail(&mut self, error: &mut Error, health: Health) {
+        error.name_after(self.circuit.as_ref().map(|circuit| &circuit.name));
+        self.report(|| health);
+    }
+
+    #[inline]
+    fn report(&mut self, judge: impl FnOnce() -> Health) {
+        let Some(circuit) = &self.circuit else { return };
+        let latency = match self.latency {
+            Latency::NotNeeded => Duration::ZERO,
+            Latency::Since(start) => start.elapsed(),
+            Latency::Was(latency) => latency,
+        };
+        let health = match judge() {
+            Health::Success => Health::Success,
+            health => self.assign_blame(health),
+        };
+        circuit.record(self.ticket, health, latency);
+        self.circuit = None;
+    }
+
+    /// Running to our own limit is the dependency's fault. Whatever happens at a remote caller's
+    /// deadline is not, even if the next service reports it as a 504.
+    fn assign_blame(&self, health: Health) -> Health {
+        match (health, self.limits.joined().ran_out()) {
+            (Health::Cancelled, Some(Origin::Local)) => Health::Failure,
+            (Health::Failure, Some(Origin::Remote)) => Health::Cancelled,
+            _ => health,
+        }
+    }
+
+    #[cold]
+    fn report_drop(&mut self) {
+        let ran_out = self.limits.joined().ran_out().is_some();
+        let health = match self.progress {
+            Progress::InService => Health::Failure,
+            Progress::InBody if !ran_out => Health::Success,
+            Progress::InBody | Progress::AwaitingHead => Health::Cancelled,
+        };
+        self.report(|| health);
+    }
+}
+
+impl Hold for Permit {
+    #[inline]
+    fn settle(mut self, judge: impl FnOnce() -> Health) -> Option<Self> {
+        self.report(judge);
+        None
+    }
+
+    fn poll_body<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T, Error>> {
+        self.run(|| poll(cx)).map(Ok)
+    }
+}
+
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        if self.circuit.is_some() {
+            self.report_drop();
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! One call through the bulkhead.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project::pin_project;
+use tokio::time::Instant;
+use tower_service::Service;
+
+use super::{
+    Bulkhead, Slot,
+    slots::{Admission, Place, Slots},
+};
+use crate::{
+    BoxError, Error, ErrorKind,
+    context::Limits,
+    plumbing::{Dispatch, Timer, after, opaque_debug},
+    protocol::{Classify, Inspect},
+};
+
+/// The future of [`Bulkhead`].
+#[pin_project]
+#[must_use = "futures do nothing unless awaited"]
+pub struct ResponseFuture<S: Service<Req>, P, Req> {
+    #[pin]
+    attempt: Dispatch<S, Req, S::Future>,
+    slot: Option<Slot>,
+    /// Boxed, so that a call that does not wait does not carry its size.
+    waiter: Option<Box<Waiter>>,
+    protocol: P,
+}
+
+opaque_debug!(ResponseFuture<S, P, Req> where S: Service<Req>);
+
+struct Waiter {
+    place: Place,
+    timer: Timer,
+    until: Instant,
+    /// The request's own deadline, which the wait eats into.
+    limits: Limits,
+}
+
+impl Waiter {
+    fn poll_slot(&mut self, cx: &mut Context<'_>) -> Poll<Result<Slot, Error>> {
+        if let Poll::Ready(slot) = self.place.poll_slot(cx) {
+            return Poll::Ready(Ok(slot));
+        }
+        let (until, kind) = match self.limits.joined().earliest() {
+            Some(deadline) if deadline.at < self.until => (deadline.at, ErrorKind::Timeout),
+            _ => (self.until, ErrorKind::BulkheadFull),
+        };
+        ready!(self.timer.poll_until(until, cx));
+        Poll::Ready(Err(self.place.slots().reject(kind)))
+    }
+}
+
+impl<S, P, Req> ResponseFuture<S, P, Req>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+    P: Inspect<Req>,
+{
+    #[inline]
+    pub(super) fn new(Bulkhead { inner, layer }: &mut Bulkhead<S, P>, request: Req) -> Self {
+        let protocol = layer.protocol.clone();
+        let (attempt, slot, waiter) = match Slots::admit(&layer.slots) {
+            Admission::Now(slot) => (Dispatch::now(inner, request, &protocol), Some(slot), None),
+            Admission::Queued(place, max_wait) => {
+                let limits = Limits::stated_by(&request, &protocol);
+                let waiter = Waiter {
+                    place,
+                    timer: Timer::default(),
+                    until: after(Instant::now(), max_wait),
+                    limits,
+                };
+                (Dispatch::later(inner.clone(), request), None, Some(Box::new(waiter)))
+            }
+            Admission::Full => {
+                (Dispatch::Refused(layer.slots.reject(ErrorKind::BulkheadFull)), None, None)
+            }
+        };
+        Self { attempt, slot, waiter, protocol }
+    }
+}
+
+impl<S, P, Req> Future for ResponseFuture<S, P, Req>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static>,
+    P: Inspect<Req> + Classify<S::Response>,
+{
+    type Output = Result<P::Held<Slot>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let protocol = &*this.protocol;
+        if let (Some(waiter), None) = (&mut this.waiter, &this.slot) {
+            match ready!(waiter.poll_slot(cx)) {
+                Ok(slot) => (*this.slot, waiter.timer) = (Some(slot), Timer::default()),
+                Err(rejection) => {
+                    *this.waiter = None;
+                    this.attempt.set(Dispatch::Refused(rejection));
+                }
+            }
+        }
+        let limits = this.waiter.as_ref().map(|waiter| waiter.limits).unwrap_or_default();
+        let outcome = ready!(limits.join(|| this.attempt.poll(cx, protocol)));
+        let slot = this.slot.take();
+        Poll::Ready(
+            outcome.map(|response| protocol.hold(response, slot.expect("the call was admitted"))),
+        )
+    }
+}

@@ -1,0 +1,137 @@
+//! The bulkhead layer, which is also its handle, and its builder.
+
+use std::{sync::Arc, time::Duration};
+
+use tower_layer::Layer;
+
+use super::{Bulkhead, slots::Slots};
+use crate::{
+    OnError,
+    event::{Event, Reporter},
+    plumbing::Shared,
+    protocol::Protocol,
+    setting::{Checked, require_count, require_time},
+};
+
+/// Limits the calls in flight. See the [module's docs](super).
+///
+/// Clones, and the services that they make, share the same slots.
+#[derive(Clone, Debug)]
+pub struct BulkheadLayer<P = OnError> {
+    pub(super) protocol: P,
+    pub(super) slots: Shared<Slots>,
+}
+
+/// A bulkhead's use at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// How many slots it has.
+    pub limit: usize,
+    /// How many are in use. Just after it shrinks, this may be above the limit.
+    pub in_flight: usize,
+    /// How many calls are waiting for one.
+    pub queued: usize,
+}
+
+impl BulkheadLayer {
+    /// For any service: `limit` slots, and no queue.
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is 0. The [builder](Self::builder) returns an error instead.
+    #[track_caller]
+    pub fn new(limit: usize) -> Self {
+        Self::with_defaults(OnError::new(), limit)
+    }
+}
+
+impl<P: Protocol> BulkheadLayer<P> {
+    /// Starts from `limit` slots and no queue, for the given [protocol](crate::protocol).
+    pub fn builder(protocol: P, limit: usize) -> BulkheadBuilder<P> {
+        BulkheadBuilder {
+            protocol,
+            limit,
+            room: 0,
+            max_wait: Duration::MAX,
+            reporter: Reporter::default(),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn with_defaults(protocol: P, limit: usize) -> Self {
+        match Self::builder(protocol, limit).build() {
+            Ok(layer) => layer,
+            Err(invalid) => panic!("{invalid}"),
+        }
+    }
+}
+
+impl<P> BulkheadLayer<P> {
+    /// Changes the limit. Calls in flight keep their slots, so after it shrinks, nothing starts until
+    /// fewer than `limit` are left.
+    pub fn resize(&self, limit: usize) -> Checked {
+        require_limit(limit)?;
+        self.slots.resize(limit);
+        Ok(())
+    }
+
+    /// The slots and queue in use now.
+    pub fn snapshot(&self) -> Snapshot {
+        self.slots.snapshot()
+    }
+}
+
+impl<S, P: Clone> Layer<S> for BulkheadLayer<P> {
+    type Service = Bulkhead<S, P>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Bulkhead { inner, layer: self.clone() }
+    }
+}
+
+fn require_limit(limit: usize) -> Checked {
+    require_count("bulkhead.limit", limit, 32)
+}
+
+/// The settings of a [`BulkheadLayer`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct BulkheadBuilder<P> {
+    protocol: P,
+    limit: usize,
+    room: usize,
+    max_wait: Duration,
+    reporter: Reporter,
+}
+
+impl<P> BulkheadBuilder<P> {
+    /// Lets up to `length` calls wait for a slot, first in first out, each for at most `max_wait`.
+    /// No call waits past its deadline.
+    pub fn queue(self, length: usize, max_wait: Duration) -> Self {
+        Self { room: length, max_wait, ..self }
+    }
+
+    /// Names the dependency in errors and logs.
+    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.reporter.name = Some(name.into());
+        self
+    }
+
+    /// Calls `listener` with each [event](crate::event).
+    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.reporter.listen(listener);
+        self
+    }
+
+    /// Makes the layer, or names the setting that is wrong.
+    pub fn build(self) -> Checked<BulkheadLayer<P>> {
+        let Self { protocol, limit, room, max_wait, reporter } = self;
+        require_limit(limit)?;
+        require_time("bulkhead.max_wait", max_wait)?;
+        Ok(BulkheadLayer {
+            protocol,
+            slots: Shared::new(Slots::new(limit, room, max_wait, reporter)),
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! The count of slots in use, and the queue for them.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Mutex,
+        atomic::{
+            AtomicUsize,
+            Ordering::{AcqRel, Acquire, Relaxed},
+        },
+    },
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use super::Snapshot;
+use crate::{
+    Error, ErrorKind,
+    event::Reporter,
+    plumbing::{Shared, lock},
+    protocol::Hold,
+};
+
+/// The low bit of `Slots::taken`. While it is set, slots change hands only under the queue's lock,
+/// so that no newcomer overtakes a waiter and no release goes unnoticed.
+const WAITERS: usize = 1;
+const ONE_SLOT: usize = 2;
+
+#[derive(Debug)]
+pub(super) struct Slots {
+    taken: AtomicUsize,
+    limit: AtomicUsize,
+    /// The queue's greatest length. It is outside the lock so that a plain rejection takes none.
+    room: AtomicUsize,
+    queue: Mutex<Queue>,
+    reporter: Reporter,
+}
+
+#[derive(Debug)]
+struct Queue {
+    /// By order of arrival. A waiter learns that it has a slot by finding itself gone from here.
+    waiting: BTreeMap<u64, Waker>,
+    arrivals: u64,
+    max_wait: Duration,
+}
+
+pub(super) enum Admission {
+    Now(Slot),
+    Queued(Place, Duration),
+    Full,
+}
+
+impl Slots {
+    pub(super) fn new(limit: usize, room: usize, max_wait: Duration, reporter: Reporter) -> Self {
+        Self {
+            taken: AtomicUsize::new(0),
+            limit: AtomicUsize::new(limit),
+            room: AtomicUsize::new(room),
+            queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_wait }),
+            reporter,
+        }
+    }
+
+    #[inline]
+    pub(super) fn admit(this: &Shared<Self>) -> Admission {
+        if this.take_unless(WAITERS) {
+            Admission::Now(Slot(this.clone()))
+        } else {
+            Self::enqueue(this)
+        }
+    }
+
+    /// Takes a free slot, unless one of the `flags` is set.
+    #[inline]
+    fn take_unless(&self, flags: usize) -> bool {
+        let take = |taken| {
+            (taken & flags == 0 && taken / ONE_SLOT < self.limit.load(Relaxed))
+                .then(|| taken + ONE_SLOT)
+        };
+        self.taken.fetch_update(AcqRel, Acquire, take).is_ok()
+    }
+
+    #[cold]
+    fn enqueue(this: &Shared<Self>) -> Admission {
+        if this.room.load(Relaxed) == 0 {
+            return Admission::Full;
+        }
+        let mut queue = lock(&this.queue);
+        if queue.waiting.len() >= this.room.load(Relaxed) {
+            return Admission::Full;
+        }
+        queue.arrivals += 1;
+        let (number, max_wait) = (queue.arrivals, queue.max_wait);
+        queue.waiting.insert(number, Waker::noop().clone());
+        this.taken.fetch_or(WAITERS, AcqRel);
+        drop(queue);
+        // A slot may have come free before the flag was set.
+        this.serve_queue();
+        Admission::Queued(Place { slots: Some(this.clone()), number }, max_wait)
+    }
+
+    #[inline]
+    fn release(&self) {
+        if self.taken.fetch_sub(ONE_SLOT, AcqRel) & WAITERS != 0 {
+            self.serve_queue();
+        }
+    }
+
+    /// Hands free slots to the waiters, in order.
+    #[cold]
+    fn serve_queue(&self) {
+        loop {
+            let mut queue = lock(&self.queue);
+            let first = queue.waiting.first_entry().filter(|_| self.take_unless(0));
+            let served = first.map(|first| first.remove());
+            self.note_if_empty(&queue);
+            drop(queue);
+            match served {
+                Some(waker) => waker.wake(),
+                None => return,
+            }
+        }
+    }
+
+    fn note_if_empty(&self, queue: &Queue) {
+        if queue.waiting.is_empty() {
+            self.taken.fetch_and(!WAITERS, AcqRel);
+        }
+    }
+
+    pub(super) fn resize(&self, limit: usize) {
+        self.limit.store(limit, Relaxed);
+        self.serve_queue();
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            limit: self.limit.load(Relaxed),
+            in_flight: self.taken.load(Relaxed) / ONE_SLOT,
+            queued: lock(&self.queue).waiting.len(),
+        }
+    }
+
+    pub(super) fn reject(&self, kind: ErrorKind) -> Error {
+        self.reporter.reject(Error::rejection(kind, None))
+    }
+}
+
+/// The bulkhead's [`Hold`]: one slot, which is free again when this is dropped.
+#[derive(Debug)]
+pub struct Slot(Shared<Slots>);
+
+impl Hold for Slot {}
+
+impl Drop for Slot {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+/// A place in the queue.
+#[derive(Debug)]
+pub(super) struct Place {
+    /// `None` once the place has become a slot.
+    slots: Option<Shared<Slots>>,
+    number: u64,
+}
+
+impl Place {
+    pub(super) fn slots(&self) -> &Slots {
+        self.slots.as_ref().expect("the place is still held")
+    }
+
+    pub(super) fn poll_slot(&mut self, cx: &mut Context<'_>) -> Poll<Slot> {
+        // Wakers are cloned and dropped outside the lock, since that runs an executor's code.
+        let mut waker = cx.waker().clone();
+        if let Some(stored) = lock(&self.slots().queue).waiting.get_mut(&self.number) {
+            std::mem::swap(stored, &mut waker);
+            return Poll::Pending;
+        }
+        Poll::Ready(Slot(self.slots.take().expect("the place is still held")))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let Some(slots) = &self.slots else { return };
+        let mut queue = lock(&slots.queue);
+        let waker = queue.waiting.remove(&self.number);
+        slots.note_if_empty(&queue);
+        drop(queue);
+        if waker.is_none() {
+            slots.release();
+        }
+    }
+}

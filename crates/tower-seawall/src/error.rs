@@ -1,0 +1,235 @@
+//! The one error that every layer returns.
+
+use std::{any::Any, error::Error as StdError, fmt, io, iter, sync::Arc, time::Duration};
+
+/// Any error, boxed. An inner service's error must convert to this.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The breaker is open, so the call was not sent.
+    CircuitOpen,
+    /// The bulkhead had no free slot, so the call was not sent.
+    BulkheadFull,
+    /// A time limit ran out: one of ours, or the HTTP or gRPC client's own.
+    Timeout,
+    /// The inner service failed. [`Error::downcast_ref`] reaches its error.
+    Inner,
+}
+
+impl ErrorKind {
+    /// The kind in `snake_case`, as logs and metrics spell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::CircuitOpen => "circuit_open",
+            Self::BulkheadFull => "bulkhead_full",
+            Self::Timeout => "timeout",
+            Self::Inner => "inner",
+        }
+    }
+}
+
+/// The error of every layer. It is never nested, whatever the order of the layers.
+///
+/// ```
+/// use tower_seawall::{CircuitBreakerLayer, ErrorKind, Protect};
+///
+/// # #[tokio::main] async fn main() {
+/// let breaker = CircuitBreakerLayer::on_error("disk");
+/// let error = breaker.run(|| tokio::fs::read("no such file")).await.unwrap_err();
+///
+/// assert_eq!(error.kind(), ErrorKind::Inner);
+/// assert_eq!(error.name(), Some("disk"));
+/// assert!(error.downcast_ref::<std::io::Error>().is_some());
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    stage: Stage,
+    gave_up: bool,
+    name: Option<Arc<str>>,
+    retry_after: Option<Duration>,
+    source: Option<BoxError>,
+}
+
+/// How far the call got, which decides whose fault the error is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// One of our layers refused to start it.
+    Rejected,
+    /// The inner service failed in `poll_ready`.
+    Unready,
+    Sent,
+    /// It was under way when a remote caller's deadline passed.
+    Abandoned,
+}
+
+impl Error {
+    /// Wraps an inner service's error.
+    ///
+    /// An error of this type keeps its meaning, even if another layer has boxed or wrapped it.
+    pub fn new(error: impl Into<BoxError> + 'static) -> Self {
+        // Looking before boxing is what lets a rejection cross the stack with no allocation.
+        let mut error = Some(error);
+        match (&mut error as &mut dyn Any).downcast_mut::<Option<Self>>() {
+            Some(ours) => ours.take(),
+            None => error.map(|error| Self::from_boxed(error.into())),
+        }
+        .expect("the error is taken once")
+    }
+
+    fn from_boxed(error: BoxError) -> Self {
+        let foreign = match error.downcast::<Self>() {
+            Ok(ours) => return *ours,
+            Err(foreign) => foreign,
+        };
+        let meaning = match Self::find(&*foreign) {
+            Some(ours) => ours.without_source(),
+            None => Self::bare(ErrorKind::Inner, Stage::Sent),
+        };
+        Self { source: Some(foreign), ..meaning }
+    }
+
+    /// Finds an error of this type in `error` or among its sources.
+    pub fn find<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Self> {
+        causes(error).find_map(|cause| cause.downcast_ref())
+    }
+
+    /// Why the call failed.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The name of the policy or layer that the call went through, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// How long to wait before calling again, where that is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Whether a layer refused the call, so that it never reached the dependency.
+    pub fn is_rejection(&self) -> bool {
+        self.stage == Stage::Rejected
+    }
+
+    /// Whether retries were used up or a breaker is open, so that retrying at once cannot help.
+    pub fn gave_up(&self) -> bool {
+        self.gave_up
+    }
+
+    /// The first error of type `E` among this error's sources.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        self.causes().find_map(|cause| cause.downcast_ref())
+    }
+
+    /// Takes out the inner service's error if it is an `E`, and otherwise gives this one back.
+    pub fn try_into_source<E: StdError + 'static>(mut self) -> Result<E, Self> {
+        match self.source.take_if(|source| source.is::<E>()).map(|source| source.downcast()) {
+            Some(Ok(source)) => Ok(*source),
+            _ => Err(self),
+        }
+    }
+
+    pub(crate) fn bare(kind: ErrorKind, stage: Stage) -> Self {
+        Self { kind, stage, gave_up: false, name: None, retry_after: None, source: None }
+    }
+
+    pub(crate) fn rejection(kind: ErrorKind, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..Self::bare(kind, Stage::Rejected) }
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        self.source().into_iter().flat_map(causes)
+    }
+
+    /// Marks an error from `poll_ready`, unless it already has a meaning of ours.
+    pub(crate) fn unready(self) -> Self {
+        if self.kind == ErrorKind::Inner { Self { stage: Stage::Unready, ..self } } else { self }
+    }
+
+    /// Names the error, unless a layer nearer to the failure already has.
+    pub(crate) fn name_after(&mut self, name: Option<&Arc<str>>) {
+        if self.name.is_none() {
+            self.name = name.cloned();
+        }
+    }
+
+    pub(crate) fn give_up(&mut self) {
+        self.gave_up = true;
+    }
+
+    pub(crate) fn without_source(&self) -> Self {
+        Self { name: self.name.clone(), source: None, ..*self }
+    }
+
+    /// Keeps this error's source, and takes the rest from `other`.
+    #[cfg(feature = "http")]
+    pub(crate) fn with_meaning_of(self, other: Self) -> Self {
+        let stage = if self.stage == Stage::Unready { self.stage } else { other.stage };
+        let (name, gave_up) = (other.name.or(self.name), other.gave_up || self.gave_up);
+        Self { stage, gave_up, name, source: self.source, ..other }
+    }
+
+    #[cfg(feature = "tonic")]
+    pub(crate) fn map_source(self, wrap: impl FnOnce(Option<BoxError>) -> BoxError) -> Self {
+        Self { source: Some(wrap(self.source)), ..self }
+    }
+}
+
+/// `error` and its sources. `io::Error::source` skips the error that it wraps; this does not.
+fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(io) => io.get_ref().map(|wrapped| wrapped as _),
+        None => error.source(),
+    })
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name().unwrap_or("the service");
+        match self.kind {
+            ErrorKind::CircuitOpen => write!(f, "{name} is unavailable")?,
+            ErrorKind::BulkheadFull => write!(f, "{name} has too many calls in flight")?,
+            ErrorKind::Timeout if self.is_rejection() => {
+                write!(f, "the deadline passed before {name} was called")?;
+            }
+            ErrorKind::Timeout => write!(f, "{name} did not answer in time")?,
+            ErrorKind::Inner => match &self.source {
+                Some(source) => write!(f, "{name} failed: {source}")?,
+                None => write!(f, "{name} failed")?,
+            },
+        }
+        self.retry_after.map_or(Ok(()), |wait| write!(f, " for about {}", Roughly(wait)))
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// A wait in one unit, rounded up, so that whoever obeys it does not come back too early.
+struct Roughly(Duration);
+
+impl fmt::Display for Roughly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_nanos().div_ceil(1_000_000) {
+            millis @ ..1_000 => write!(f, "{millis} ms"),
+            millis @ ..=120_000 => write!(f, "{} s", millis.div_ceil(1_000)),
+            millis => write!(f, "{} min", millis.div_ceil(60_000)),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! What the layers report.
+//!
+//! Every event goes to [`tracing`]: a trip at WARN, other state changes at INFO, and the rest at
+//! DEBUG. A builder's `on_event` adds a callback, and a breaker's `subscribe` gives a stream.
+//!
+//! ```
+//! use tower_seawall::{OnError, RetryLayer, event::Event};
+//!
+//! let retry = RetryLayer::builder(OnError::new())
+//!     .on_event(|event| {
+//!         if let Event::Retrying { attempt, delay, .. } = event {
+//!             println!("attempt {attempt} failed; the next starts in {delay:?}");
+//!         }
+//!     })
+//!     .build()?;
+//! # Ok::<_, tower_seawall::InvalidSetting>(())
+//! ```
+//!
+//! A callback runs with no lock held, so it may use the layer, and a panic in it is caught. It runs
+//! on the thread of the call that caused the event, so do slow work from a [`Subscription`].
+
+mod reporter;
+mod subscription;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+pub use self::subscription::Subscription;
+pub(crate) use self::{reporter::Reporter, subscription::Publisher};
+use crate::ErrorKind;
+
+/// Something that a layer did. A healthy call causes none.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// A breaker changed state.
+    StateChanged(StateChange),
+    /// An attempt failed, and another follows.
+    #[non_exhaustive]
+    Retrying {
+        /// The attempt that failed, from 1.
+        attempt: u32,
+        /// The wait before the next.
+        delay: Duration,
+    },
+    /// An attempt failed in a way that might pass, and yet no other follows.
+    NotRetried(NoRetry),
+    /// A call was refused without being sent.
+    Rejected(ErrorKind),
+}
+
+/// A breaker's change of state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StateChange {
+    /// The breaker's name.
+    pub name: Arc<str>,
+    /// The state that it left.
+    pub from: State,
+    /// The state that it entered.
+    pub to: State,
+    /// Why.
+    pub reason: Reason,
+    /// When, on tokio's clock.
+    pub time: Instant,
+}
+
+/// Defines an enum whose variants each have one word, which logs and metrics use.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $name {
+            /// The value in `snake_case`, as logs and metrics spell it.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+words! {
+    /// The state of a breaker.
+    State {
+        /// Calls pass.
+        Closed = "closed",
+        /// Calls are rejected.
+        Open = "open",
+        /// Probes pass, and other calls are rejected.
+        HalfOpen = "half_open",
+    }
+}
+
+words! {
+    /// Why a breaker changed state.
+    #[non_exhaustive]
+    Reason {
+        /// The default rule: failures outran successes.
+        FaultDensity = "fault_density",
+        /// Too many failures in a row.
+        ConsecutiveFailures = "consecutive_failures",
+        /// Too many failures within a time.
+        FailureCount = "failure_count",
+        /// Too large a share of failures.
+        FailureRate = "failure_rate",
+        /// Too large a share of slow calls.
+        SlowCalls = "slow_calls",
+        /// The average latency is too high.
+        AverageLatency = "average_latency",
+        /// The cooldown is over.
+        CooldownOver = "cooldown_over",
+        /// A probe failed.
+        ProbeFailed = "probe_failed",
+        /// Enough probes succeeded.
+        ProbesSucceeded = "probes_succeeded",
+        /// Someone forced the state.
+        Forced = "forced",
+        /// Someone reset the breaker.
+        Reset = "reset",
+    }
+}
+
+words! {
+    /// Why a retry was not made.
+    #[non_exhaustive]
+    NoRetry {
+        /// Every attempt has been used.
+        AttemptsSpent = "attempts_spent",
+        /// The retry budget is empty.
+        BudgetSpent = "budget_spent",
+        /// The wait would end after the deadline.
+        Deadline = "deadline",
+        /// The dependency asked for a longer wait than the layer accepts.
+        HintTooLong = "hint_too_long",
+        /// The request may have had an effect, and is not idempotent.
+        NotIdempotent = "not_idempotent",
+        /// The request cannot be made again, as when its body is past the replay limit.
+        NotRepeatable = "not_repeatable",
+        /// A layer or service below has already given up.
+        GaveUpBelow = "gave_up_below",
+        /// A layer below, such as an open breaker, refused the retry.
+        Rejected = "rejected",
+    }
+}

@@ -1,0 +1,62 @@
+//! Delivery of a layer's events to `tracing` and to callbacks.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+};
+
+use super::{Event, State, StateChange};
+use crate::{Error, plumbing::opaque_debug};
+
+type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// A layer's name and listeners.
+#[derive(Clone, Default)]
+pub(crate) struct Reporter {
+    pub(crate) name: Option<Arc<str>>,
+    listeners: Vec<Listener>,
+}
+
+opaque_debug!(Reporter);
+
+impl Reporter {
+    pub(crate) fn listen(&mut self, listener: impl Fn(&Event) + Send + Sync + 'static) {
+        self.listeners.push(Arc::new(listener));
+    }
+
+    pub(crate) fn report(&self, event: &Event) {
+        self.log(event);
+        for listener in &self.listeners {
+            if catch_unwind(AssertUnwindSafe(|| listener(event))).is_err() {
+                tracing::error!(name = self.name.as_deref(), "an event listener panicked");
+            }
+        }
+    }
+
+    /// Names and reports a rejection.
+    pub(crate) fn reject(&self, mut rejection: Error) -> Error {
+        rejection.name_after(self.name.as_ref());
+        self.report(&Event::Rejected(rejection.kind()));
+        rejection
+    }
+
+    fn log(&self, event: &Event) {
+        let name = self.name.as_deref();
+        match event {
+            Event::StateChanged(StateChange { from, to, reason, time, .. }) => {
+                if (*from, *to) == (State::Closed, State::Open) {
+                    tracing::warn!(name, %from, %to, %reason, ?time, "circuit breaker tripped");
+                } else {
+                    tracing::info!(name, %from, %to, %reason, ?time, "circuit breaker changed state");
+                }
+            }
+            Event::Retrying { attempt, delay } => {
+                tracing::debug!(name, attempt, ?delay, "retrying")
+            }
+            Event::NotRetried(reason) => tracing::debug!(name, %reason, "not retrying"),
+            Event::Rejected(cause) => {
+                tracing::debug!(name, cause = cause.as_str(), "call rejected")
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The verdict on a gRPC status.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName};
+
+use crate::{ErrorKind, Health, Hint, Resend, Verdict, http::digits};
+
+pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub(crate) static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+pub(crate) static PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+
+/// A status code, by its number on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Code(pub(crate) u16);
+
+impl Code {
+    pub(crate) const OK: Self = Self(0);
+    const CANCELLED: Self = Self(1);
+    const UNKNOWN: Self = Self(2);
+    const DEADLINE_EXCEEDED: Self = Self(4);
+    const RESOURCE_EXHAUSTED: Self = Self(8);
+    const UNIMPLEMENTED: Self = Self(12);
+    pub(crate) const INTERNAL: Self = Self(13);
+    const UNAVAILABLE: Self = Self(14);
+    const DATA_LOSS: Self = Self(15);
+    const LAST: u64 = 16;
+
+    /// The code in these headers or trailers, if they have one.
+    #[inline]
+    pub(crate) fn read(metadata: &HeaderMap) -> Option<Self> {
+        let number =
+            digits(metadata.get(&STATUS)?.as_bytes()).filter(|number| *number <= Self::LAST);
+        Some(number.map_or(Self::UNKNOWN, |number| Self(number as u16)))
+    }
+
+    /// The code by which a caller learns of one of our errors.
+    pub(crate) fn of(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::CircuitOpen | ErrorKind::Inner => Self::UNAVAILABLE,
+            ErrorKind::BulkheadFull => Self::RESOURCE_EXHAUSTED,
+            ErrorKind::Timeout => Self::DEADLINE_EXCEEDED,
+        }
+    }
+
+    pub(super) fn verdict(self, has_pushback: bool, retry_server_errors: bool) -> Verdict {
+        match self {
+            Self::UNAVAILABLE => Verdict::TRANSIENT,
+            Self::UNKNOWN | Self::INTERNAL | Self::DATA_LOSS if retry_server_errors => {
+                Verdict::TRANSIENT
+            }
+            Self::UNKNOWN | Self::INTERNAL | Self::DATA_LOSS => Verdict::FAILURE,
+            // Without a pushback it may as well mean an oversized message.
+            Self::RESOURCE_EXHAUSTED if has_pushback => Verdict::THROTTLED,
+            Self::RESOURCE_EXHAUSTED | Self::UNIMPLEMENTED => Verdict::NEUTRAL,
+            Self::CANCELLED | Self::DEADLINE_EXCEEDED => Verdict::CANCELLED,
+            _ => Verdict::SUCCESS,
+        }
+    }
+}
+
+/// Judges a status, or takes the `custom` verdict, and adds what its pushback says.
+pub(super) fn judge_status(
+    code: Code,
+    metadata: &HeaderMap,
+    custom: Option<Verdict>,
+    retry_server_errors: bool,
+) -> Verdict {
+    let mut pushbacks = metadata.get_all(&PUSHBACK).into_iter();
+    let pushback = pushbacks.next();
+    let mut verdict =
+        custom.unwrap_or_else(|| code.verdict(pushback.is_some(), retry_server_errors));
+    if let Some(pushback) =
+        pushback.filter(|_| verdict.health != Health::Success || verdict.resend != Resend::Never)
+    {
+        match digits(pushback.as_bytes())
+            .filter(|millis| *millis <= i32::MAX as u64 && pushbacks.next().is_none())
+        {
+            Some(millis) => verdict.hint = Some(Hint::Exactly(Duration::from_millis(millis))),
+            None => verdict.gave_up = true,
+        }
+    }
+    verdict
+}

@@ -1,0 +1,68 @@
+//! The verdict on a response's head.
+
+use std::time::SystemTime;
+
+use http::{HeaderName, StatusCode};
+
+use super::{ResponseHead, retry_after};
+use crate::{Health, Hint, Resend, Verdict};
+
+/// The header by which a server asks for a retry or forbids one. The OpenAI and Anthropic clients
+/// obey it too.
+pub(crate) static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+
+/// The response extension that says that a layer in this process gave up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct GaveUp;
+
+/// Whether some client might retry a response with this status.
+pub(crate) fn is_failure(status: StatusCode) -> bool {
+    status.as_u16() >= 400
+}
+
+/// Judges a response by its status, or takes the `custom` verdict, and adds what its headers say.
+#[inline]
+pub(crate) fn judge_head(
+    response: &impl ResponseHead,
+    custom: Option<Verdict>,
+    retry_server_errors: bool,
+) -> Verdict {
+    match custom {
+        None if !is_failure(response.status()) => Verdict::SUCCESS,
+        Some(Verdict::SUCCESS) => Verdict::SUCCESS,
+        _ => judge_failure(response, custom, retry_server_errors),
+    }
+}
+
+#[cold]
+fn judge_failure(
+    response: &dyn ResponseHead,
+    custom: Option<Verdict>,
+    retry_server_errors: bool,
+) -> Verdict {
+    let headers = response.headers();
+    let hint = retry_after::hint(headers, SystemTime::now());
+    let should_retry = headers.get(&SHOULD_RETRY).map(|value| value.as_bytes());
+
+    let mut verdict = custom.unwrap_or_else(|| {
+        let mut verdict = match response.status().as_u16() {
+            408 | 425 | 429 => Verdict::THROTTLED,
+            413 if hint.is_some() => Verdict::THROTTLED,
+            ..=499 => Verdict::SUCCESS,
+            501 | 505 => Verdict::NEUTRAL,
+            502..=504 | 529 => Verdict::TRANSIENT,
+            _ if retry_server_errors => Verdict::TRANSIENT,
+            _ => Verdict::FAILURE,
+        };
+        if should_retry == Some(b"true") {
+            verdict.resend = Resend::IfIdempotent;
+        }
+        verdict
+    });
+    if verdict.health != Health::Success || verdict.resend != Resend::Never {
+        verdict.hint = verdict.hint.or(hint.map(Hint::AtLeast));
+        verdict.gave_up |=
+            should_retry == Some(b"false") || response.extensions().get::<GaveUp>().is_some();
+    }
+    verdict
+}

@@ -1,0 +1,41 @@
+//! The `http` and `grpc` constructors of the four layers.
+
+/// Gives each layer a constructor named `$form`, with the defaults for `$protocol`.
+macro_rules! protocol_forms {
+    ($form:ident, $protocol:ident, $what:literal) => {
+        impl $crate::RetryLayer<$protocol> {
+            #[doc = concat!("For [", $what, "](crate::", stringify!($form), "): retries what may pass, if the request is idempotent or was never sent.")]
+            pub fn $form() -> Self {
+                Self::with_defaults($protocol::new())
+            }
+        }
+
+        impl $crate::CircuitBreakerLayer<$protocol> {
+            #[doc = concat!("For [", $what, "](crate::", stringify!($form), "): judges each response by its status, and by how its body ends.")]
+            pub fn $form(name: impl Into<std::sync::Arc<str>>) -> Self {
+                Self::with_defaults($protocol::new(), name)
+            }
+        }
+
+        impl $crate::BulkheadLayer<$protocol> {
+            #[doc = concat!("For [", $what, "](crate::", stringify!($form), "): `limit` slots, each held until its response's body ends.")]
+            ///
+            /// # Panics
+            ///
+            /// If `limit` is 0. The [builder](Self::builder) returns an error instead.
+            #[track_caller]
+            pub fn $form(limit: usize) -> Self {
+                Self::with_defaults($protocol::new(), limit)
+            }
+        }
+
+        impl $crate::TimeoutLayer<$protocol> {
+            #[doc = concat!("For [", $what, "](crate::", stringify!($form), "): `limit` until the response's head, and the whole-call deadline on its body.")]
+            pub fn $form(limit: std::time::Duration) -> Self {
+                Self::with_defaults($protocol::new(), limit)
+            }
+        }
+    };
+}
+
+pub(crate) use protocol_forms;

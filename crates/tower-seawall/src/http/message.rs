@@ -1,0 +1,174 @@
+//! One view of the request and response types of different HTTP clients.
+
+use http::{Extensions, HeaderMap, Method, StatusCode};
+use http_body::Body;
+
+use super::{RepeatableBody, ResponseBody};
+use crate::{
+    Error, Health,
+    protocol::{Hold, Protocol},
+};
+
+/// A request extension that says whether this request is safe to send twice, whatever its method.
+///
+/// ```
+/// use tower_seawall::http::Idempotent;
+///
+/// let search = http::Request::post("/search").extension(Idempotent(true)).body(());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Idempotent(pub bool);
+
+/// A request without its body.
+pub trait RequestHead {
+    /// The method.
+    fn method(&self) -> &Method;
+
+    /// The host and the port, if given, that the request's URL names.
+    fn authority(&self) -> Option<(&str, Option<u16>)>;
+
+    /// The path, without the query.
+    fn path(&self) -> &str;
+
+    /// The headers.
+    fn headers(&self) -> &HeaderMap;
+
+    /// The extensions, unless they are private, as reqwest's are.
+    fn extensions(&self) -> Option<&Extensions>;
+}
+
+/// A request type that the `http` and `grpc` forms take.
+pub trait HttpRequest: RequestHead {
+    /// Whether its client follows redirects unless told otherwise.
+    const MAY_REDIRECT: bool = false;
+
+    /// The headers.
+    fn headers_mut(&mut self) -> &mut HeaderMap;
+}
+
+/// A request that can be sent again.
+pub trait RepeatableRequest: HttpRequest + Sized {
+    /// What is kept of it while it is being sent.
+    type Spare;
+
+    /// Prepares to repeat it, recording at most `limit` bytes of a streaming body.
+    fn keep(&mut self, limit: usize) -> Option<Self::Spare>;
+
+    /// Whether `spare` can still give another request.
+    fn can_repeat(spare: &Self::Spare) -> bool;
+
+    /// Another request like the first.
+    fn repeat(spare: &mut Self::Spare) -> Option<Self>;
+}
+
+/// A response without its body.
+pub trait ResponseHead {
+    /// The status.
+    fn status(&self) -> StatusCode;
+
+    /// The headers.
+    fn headers(&self) -> &HeaderMap;
+
+    /// The extensions.
+    fn extensions(&self) -> &Extensions;
+}
+
+/// A response type that the `http` and `grpc` forms take.
+pub trait HttpResponse: ResponseHead {
+    /// The response once its body carries a [`Hold`].
+    type Held<P: Wire, H: Hold>;
+
+    /// The extensions.
+    fn extensions_mut(&mut self) -> &mut Extensions;
+
+    /// Keeps `hold`, if there is one, until the body ends.
+    fn hold<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H>;
+}
+
+/// A protocol that runs over HTTP, and so has response bodies to judge.
+pub trait Wire: Protocol + Send + Sync + Unpin + 'static {
+    /// Judges a body that followed a good head: by its trailers if it ended, or else by its error.
+    fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> Health;
+}
+
+impl<B> RequestHead for http::Request<B> {
+    fn method(&self) -> &Method {
+        self.method()
+    }
+
+    fn authority(&self) -> Option<(&str, Option<u16>)> {
+        Some((self.uri().host()?, self.uri().port_u16()))
+    }
+
+    fn path(&self) -> &str {
+        self.uri().path()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
+    }
+
+    fn extensions(&self) -> Option<&Extensions> {
+        Some(self.extensions())
+    }
+}
+
+impl<B> HttpRequest for http::Request<B> {
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
+    }
+}
+
+impl<B: RepeatableBody> RepeatableRequest for http::Request<B> {
+    type Spare = http::Request<B::Spare>;
+
+    fn keep(&mut self, limit: usize) -> Option<Self::Spare> {
+        let spare = self.body_mut().keep(limit)?;
+        Some(with_head_of(self, spare))
+    }
+
+    fn can_repeat(spare: &Self::Spare) -> bool {
+        B::can_repeat(spare.body())
+    }
+
+    fn repeat(spare: &mut Self::Spare) -> Option<Self> {
+        Some(with_head_of(spare, B::repeat(spare.body())?))
+    }
+}
+
+fn with_head_of<A, B>(model: &http::Request<A>, body: B) -> http::Request<B> {
+    let mut request = http::Request::new(body);
+    *request.method_mut() = model.method().clone();
+    *request.uri_mut() = model.uri().clone();
+    *request.version_mut() = model.version();
+    *request.headers_mut() = model.headers().clone();
+    *request.extensions_mut() = model.extensions().clone();
+    request
+}
+
+impl<B> ResponseHead for http::Response<B> {
+    fn status(&self) -> StatusCode {
+        self.status()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
+    }
+
+    fn extensions(&self) -> &Extensions {
+        self.extensions()
+    }
+}
+
+impl<B: Body> HttpResponse for http::Response<B> {
+    type Held<P: Wire, H: Hold> = http::Response<ResponseBody<B, P, H>>;
+
+    fn extensions_mut(&mut self) -> &mut Extensions {
+        self.extensions_mut()
+    }
+
+    #[inline]
+    fn hold<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H> {
+        self.map(|body| ResponseBody::new(body, protocol.clone(), hold))
+    }
+}

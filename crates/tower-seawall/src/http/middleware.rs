@@ -1,0 +1,166 @@
+//! The layers as a reqwest-middleware.
+
+use std::task::{Context, Poll};
+
+use futures_core::future::BoxFuture;
+use http::{Extensions, HeaderMap, Method};
+use reqwest::{Request, Response};
+use reqwest_middleware::{Middleware, Next};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{HttpRequest, RepeatableRequest, RequestHead};
+use crate::{
+    Error, OnError,
+    plumbing::{Dispatch, opaque_debug},
+};
+
+/// Puts layers behind reqwest's own `.get(url).send()`.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower::ServiceBuilder;
+/// use tower_seawall::{RetryLayer, TimeoutLayer, http::ReqwestMiddleware};
+///
+/// let layers = ServiceBuilder::new()
+///     .layer(RetryLayer::http())
+///     .layer(TimeoutLayer::http(Duration::from_secs(2)));
+/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new())
+///     .with(ReqwestMiddleware::new(layers))
+///     .build();
+/// ```
+///
+/// reqwest's own errors come back as `Error::Reqwest`. Ours come back as `Error::Middleware`, from
+/// which `downcast_ref::<tower_seawall::Error>()` reaches them. Middleware that is added later runs
+/// for each attempt, with a copy of the request's extensions.
+#[derive(Clone, Debug)]
+pub struct ReqwestMiddleware<S>(S);
+
+impl<S> ReqwestMiddleware<S> {
+    /// Takes one layer, or a stack of them.
+    pub fn new(layers: impl Layer<Forward, Service = S>) -> Self {
+        Self(layers.layer(Forward))
+    }
+}
+
+#[async_trait::async_trait]
+impl<S> Middleware for ReqwestMiddleware<S>
+where
+    S: for<'a> Service<Outgoing<'a>, Response = Response, Error = Error, Future: Send>,
+    S: Clone + Send + Sync + 'static,
+{
+    async fn handle(
+        &self,
+        request: Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<Response> {
+        let outgoing = Outgoing { request, extensions: extensions.clone(), next };
+        let mut call = std::pin::pin!(Dispatch::later(self.0.clone(), outgoing));
+        std::future::poll_fn(|cx| call.as_mut().poll(cx, &OnError::new()))
+            .await
+            .map_err(unwrap_reqwest)
+    }
+}
+
+fn unwrap_reqwest(error: Error) -> reqwest_middleware::Error {
+    error
+        .try_into_source()
+        .map_or_else(reqwest_middleware::Error::middleware, reqwest_middleware::Error::Reqwest)
+}
+
+/// Our error inside a reqwest-middleware error, whose `source` skips it.
+pub(super) fn ours_within(error: &reqwest_middleware::Error) -> Option<&Error> {
+    match error {
+        reqwest_middleware::Error::Middleware(error) => error.downcast_ref(),
+        reqwest_middleware::Error::Reqwest(_) => None,
+    }
+}
+
+/// The request that the layers inside a [`ReqwestMiddleware`] see.
+pub struct Outgoing<'a> {
+    request: Request,
+    extensions: Extensions,
+    next: Next<'a>,
+}
+
+impl std::fmt::Debug for Outgoing<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.request.fmt(f)
+    }
+}
+
+/// The service inside a [`ReqwestMiddleware`]: it hands a request to the rest of the client.
+#[derive(Clone, Copy)]
+pub struct Forward;
+
+opaque_debug!(Forward);
+
+impl<'a> Service<Outgoing<'a>> for Forward {
+    type Response = Response;
+    type Error = Error;
+    type Future = BoxFuture<'a, Result<Response, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, Outgoing { request, mut extensions, next }: Outgoing<'a>) -> Self::Future {
+        Box::pin(async move {
+            next.run(request, &mut extensions).await.map_err(|error| match error {
+                reqwest_middleware::Error::Reqwest(error) => Error::new(error),
+                other => Error::new(other),
+            })
+        })
+    }
+}
+
+impl RequestHead for Outgoing<'_> {
+    fn method(&self) -> &Method {
+        self.request.method()
+    }
+
+    fn authority(&self) -> Option<(&str, Option<u16>)> {
+        self.request.authority()
+    }
+
+    fn path(&self) -> &str {
+        self.request.path()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.request.headers()
+    }
+
+    fn extensions(&self) -> Option<&Extensions> {
+        Some(&self.extensions)
+    }
+}
+
+impl HttpRequest for Outgoing<'_> {
+    const MAY_REDIRECT: bool = true;
+
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.request.headers_mut()
+    }
+}
+
+impl<'a> RepeatableRequest for Outgoing<'a> {
+    type Spare = (<Request as RepeatableRequest>::Spare, Extensions, Next<'a>);
+
+    fn keep(&mut self, limit: usize) -> Option<Self::Spare> {
+        Some((self.request.keep(limit)?, self.extensions.clone(), self.next.clone()))
+    }
+
+    fn can_repeat((spare, ..): &Self::Spare) -> bool {
+        Request::can_repeat(spare)
+    }
+
+    fn repeat((spare, extensions, next): &mut Self::Spare) -> Option<Self> {
+        Some(Self {
+            request: Request::repeat(spare)?,
+            extensions: extensions.clone(),
+            next: next.clone(),
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! What HTTP means to the layers.
+//!
+//! ```
+//! use tower_seawall::{CircuitBreakerLayer, Http, RetryLayer};
+//!
+//! // The defaults.
+//! let retry = RetryLayer::http();
+//!
+//! // Or one protocol, with your own settings, for every layer of the stack.
+//! let http = Http::new().honours_idempotency_key().retry_server_errors();
+//! let retry = RetryLayer::builder(http.clone()).build()?;
+//! let breaker = CircuitBreakerLayer::builder(http, "payments").build()?;
+//! # Ok::<_, tower_seawall::InvalidSetting>(())
+//! ```
+//!
+//! The `http` forms take `reqwest::Client`, hyper-util's client, and any other service of
+//! `http::Request`. Turn on the `reqwest` or `hyper` feature, so that they understand that client's
+//! errors.
+//!
+//! | Outcome | Breaker | Retry |
+//! |---|---|---|
+//! | 1xx to 3xx, and ordinary 4xx | success | no |
+//! | 502, 503, 504, 529; a reset; a timeout | failure | if idempotent |
+//! | 500 and other 5xx | failure | [opt-in](Http::retry_server_errors) |
+//! | 501, 505 | neutral | no |
+//! | 408, 425, 429; 413 with `Retry-After` | neutral | if idempotent |
+//! | Never sent: a connect error, a refused stream | failure | any method ([reqwest](Http::redirects_off)) |
+//! | A bad URL, certificate or request body | neutral | no |
+//!
+//! `retry-after-ms` and `Retry-After` set a floor for the wait. `x-should-retry: false` stops
+//! retries, and `true` lets an idempotent request retry any failed status.
+//!
+//! A response whose head is a failure gives its verdict and frees its slot at once. Any other holds
+//! both until its body ends or is dropped.
+
+mod body;
+mod classify;
+mod layers;
+mod message;
+#[cfg(feature = "reqwest-middleware")]
+mod middleware;
+mod options;
+mod protocol;
+mod recording;
+mod replay;
+#[cfg(feature = "reqwest")]
+mod reqwest;
+mod retry_after;
+mod transport;
+
+#[cfg(feature = "reqwest-middleware")]
+pub use self::middleware::{Forward, Outgoing, ReqwestMiddleware};
+pub(crate) use self::retry_after::digits;
+pub use self::{
+    body::ResponseBody,
+    message::{
+        HttpRequest, HttpResponse, Idempotent, RepeatableRequest, RequestHead, ResponseHead, Wire,
+    },
+    protocol::Http,
+    replay::{RepeatableBody, RequestBody},
+};
+#[cfg(feature = "grpc")]
+pub(crate) use self::{
+    classify::judge_head,
+    options::{Defaults, Options, Values},
+    transport::{explain_timeout, judge_transport},
+};
+pub(crate) use self::{
+    classify::{GaveUp, SHOULD_RETRY, is_failure},
+    layers::protocol_forms,
+};

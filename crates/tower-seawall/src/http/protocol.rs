@@ -1,0 +1,247 @@
+//! The HTTP protocol and its settings.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderMap, HeaderName, Method, StatusCode, header::CONTENT_TYPE};
+
+use super::{
+    GaveUp, HttpRequest, HttpResponse, RepeatableRequest, RequestHead, ResponseHead, Wire,
+    classify::judge_head,
+    digits,
+    options::{Defaults, Options, Values},
+    protocol_forms,
+    transport::{explain_timeout, judge_transport},
+};
+use crate::{
+    Error, Health, Resend, Verdict,
+    protocol::{Classify, Hold, Inspect, Protocol, Repeat},
+};
+
+/// The [protocol](crate::protocol) for HTTP. See the [module's docs](crate::http) for its verdicts.
+#[derive(Clone, Debug)]
+pub struct Http(Options<Own>);
+
+type Classifier = dyn Fn(Result<&dyn ResponseHead, &Error>) -> Option<Verdict> + Send + Sync;
+
+#[derive(Clone)]
+struct Own {
+    redirects_off: bool,
+    unprocessed: Vec<StatusCode>,
+    deadline_header: Option<HeaderName>,
+    classify: Option<Arc<Classifier>>,
+}
+
+impl Defaults for Own {
+    #[inline]
+    fn defaults() -> &'static Values<Self> {
+        static DEFAULTS: Values<Own> = Values::with(Own {
+            redirects_off: false,
+            unprocessed: Vec::new(),
+            deadline_header: None,
+            classify: None,
+        });
+        &DEFAULTS
+    }
+}
+
+protocol_forms!(http, Http, "HTTP");
+
+impl Http {
+    /// The defaults. GET, HEAD, OPTIONS, TRACE, PUT, DELETE and QUERY are idempotent.
+    pub const fn new() -> Self {
+        Self(Options::DEFAULT)
+    }
+
+    /// Takes more requests as idempotent. To mark a single one, use [`Idempotent`](super::Idempotent).
+    ///
+    /// ```
+    /// let http = tower_seawall::Http::new().idempotent_if(|request| request.path() == "/search");
+    /// ```
+    #[must_use]
+    pub fn idempotent_if(
+        self,
+        test: impl Fn(&dyn RequestHead) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self(self.0.edit(|values| values.add_idempotent(test)))
+    }
+
+    /// Declares that the dependency honours `Idempotency-Key`, so a request with one is idempotent.
+    #[must_use]
+    pub fn honours_idempotency_key(self) -> Self {
+        self.idempotent_if(|request| {
+            request.headers().get("idempotency-key").is_some_and(|key| !key.is_empty())
+        })
+    }
+
+    /// Also retries 500 and unknown 5xx statuses, for idempotent requests.
+    #[must_use]
+    pub fn retry_server_errors(self) -> Self {
+        Self(self.0.edit(|values| values.retry_server_errors = true))
+    }
+
+    /// Declares that the dependency answers with these failed statuses only before it acts, so that
+    /// any method may be retried.
+    #[must_use]
+    pub fn unprocessed(self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
+        Self(self.0.edit(|values| values.own.unprocessed.extend(statuses)))
+    }
+
+    /// Declares that your reqwest client has `redirect::Policy::none()`.
+    ///
+    /// Otherwise its connect error may come from a redirect, after a POST took effect, so only
+    /// idempotent requests are retried.
+    #[must_use]
+    pub fn redirects_off(self) -> Self {
+        Self(self.0.edit(|values| values.own.redirects_off = true))
+    }
+
+    /// How much of a streaming request body is recorded for a retry, 256 KiB by default. A longer
+    /// one goes once, whole. A body that is already in memory has no limit.
+    #[must_use]
+    pub fn replay_limit(self, bytes: usize) -> Self {
+        Self(self.0.edit(|values| values.replay_limit = bytes))
+    }
+
+    /// Carries the whole-call deadline in this header, as the milliseconds left. Clients write it,
+    /// and a [`ServerLayer`](crate::ServerLayer) reads it.
+    #[must_use]
+    pub fn deadline_header(self, name: HeaderName) -> Self {
+        Self(self.0.edit(|values| values.own.deadline_header = Some(name)))
+    }
+
+    /// Replaces the classifier. Return `None` to keep the standard verdict.
+    ///
+    /// ```
+    /// use tower_seawall::{Http, Verdict};
+    ///
+    /// let http = Http::new().classify(|outcome| {
+    ///     (outcome.ok()?.status() == 409).then_some(Verdict::THROTTLED)
+    /// });
+    /// ```
+    ///
+    /// The closure never sees a rejection. The response's hint and `x-should-retry: false` still
+    /// apply to its verdict.
+    #[must_use]
+    pub fn classify<F>(self, classify: F) -> Self
+    where
+        F: Fn(Result<&dyn ResponseHead, &Error>) -> Option<Verdict> + Send + Sync + 'static,
+    {
+        Self(self.0.edit(|values| values.own.classify = Some(Arc::new(classify))))
+    }
+
+    /// The deadline header's value. The error is the header's name, if it is malformed.
+    pub(crate) fn stated_time(&self, headers: &HeaderMap) -> Result<Option<Duration>, &HeaderName> {
+        let Some(name) = &self.0.own.deadline_header else { return Ok(None) };
+        let parse = |value: &http::HeaderValue| {
+            digits(value.as_bytes()).map(Duration::from_millis).ok_or(name)
+        };
+        headers.get(name).map(parse).transpose()
+    }
+
+    fn custom(&self, outcome: Result<&dyn ResponseHead, &Error>) -> Option<Verdict> {
+        self.0.own.classify.as_ref()?(outcome)
+    }
+
+    fn judge_error(&self, error: &Error) -> Verdict {
+        Verdict::of_error(error, || {
+            let standard = || judge_transport(error, self.0.own.redirects_off);
+            self.custom(Err(error)).or_else(standard).unwrap_or(Verdict::TRANSIENT)
+        })
+    }
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Protocol for Http {
+    fn explain(&self, error: Error) -> Error {
+        explain_timeout(error)
+    }
+}
+
+impl<Req: HttpRequest> Inspect<Req> for Http {
+    #[inline]
+    fn is_idempotent(&self, request: &Req) -> bool {
+        let method: &Method = request.method();
+        self.0.is_idempotent(request, || method.is_idempotent() || method == "QUERY")
+    }
+
+    #[inline]
+    fn time_left(&self, request: &Req) -> Option<Duration> {
+        self.stated_time(request.headers()).ok().flatten()
+    }
+
+    fn advertise(&self, request: &mut Req, left: Duration) {
+        if let Some(name) = &self.0.own.deadline_header {
+            // Rounded up, so that the next service does not stop before we do.
+            let millis = u64::try_from(left.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX);
+            request.headers_mut().insert(name, millis.into());
+        }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<Req: RepeatableRequest> Repeat<Req> for Http {
+    type Spare = Req::Spare;
+
+    fn keep(&self, request: &mut Req) -> Option<Req::Spare> {
+        let Own { redirects_off, unprocessed, classify, .. } = &self.0.own;
+        let may_prove_unsent =
+            !Req::MAY_REDIRECT || *redirects_off || !unprocessed.is_empty() || classify.is_some();
+        (may_prove_unsent || self.is_idempotent(request))
+            .then(|| request.keep(self.0.replay_limit))?
+    }
+
+    fn can_repeat(&self, spare: &Req::Spare) -> bool {
+        Req::can_repeat(spare)
+    }
+
+    fn repeat(&self, spare: &mut Req::Spare, _attempts: u32) -> Option<Req> {
+        Req::repeat(spare)
+    }
+}
+
+impl<Res: HttpResponse> Classify<Res> for Http {
+    type Held<H: Hold> = Res::Held<Self, H>;
+
+    #[inline]
+    fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict {
+        let response = match outcome {
+            Ok(response) => response,
+            Err(error) => return self.judge_error(error),
+        };
+        let mut verdict =
+            judge_head(response, self.custom(Ok(response)), self.0.retry_server_errors);
+        if self.0.own.unprocessed.contains(&response.status()) {
+            verdict.resend = Resend::Always;
+        }
+        verdict
+    }
+
+    #[inline]
+    fn hold<H: Hold>(&self, response: Res, hold: H) -> Self::Held<H> {
+        let hold = Classify::classify(self, Ok(&response)).settle_at_head(hold);
+        response.hold(self, hold)
+    }
+
+    fn give_up(&self, response: &mut Res) {
+        response.extensions_mut().insert(GaveUp);
+    }
+
+    fn may_be_quiet(&self, response: &Res) -> bool {
+        let media_type =
+            response.headers().get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+        [&b"text/event-stream"[..], b"application/grpc"].iter().any(|quiet| {
+            media_type.get(..quiet.len()).is_some_and(|start| start.eq_ignore_ascii_case(quiet))
+        })
+    }
+}
+
+impl Wire for Http {
+    fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> Health {
+        end.map_or_else(|error| self.judge_error(error).health, |_| Health::Success)
+    }
+}

@@ -1,0 +1,108 @@
+//! reqwest's requests and responses.
+
+use http::{Extensions, HeaderMap, Method, StatusCode};
+use reqwest::{Body, Request, Response, ResponseBuilderExt};
+
+use super::{
+    HttpRequest, HttpResponse, RepeatableBody, RepeatableRequest, RequestHead, ResponseBody,
+    ResponseHead, Wire, body,
+};
+use crate::protocol::Hold;
+
+impl RequestHead for Request {
+    fn method(&self) -> &Method {
+        self.method()
+    }
+
+    fn authority(&self) -> Option<(&str, Option<u16>)> {
+        Some((self.url().host_str()?, self.url().port()))
+    }
+
+    fn path(&self) -> &str {
+        self.url().path()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
+    }
+
+    fn extensions(&self) -> Option<&Extensions> {
+        None
+    }
+}
+
+impl HttpRequest for Request {
+    const MAY_REDIRECT: bool = true;
+
+    fn headers_mut(&mut self) -> &mut HeaderMap {
+        self.headers_mut()
+    }
+}
+
+impl RepeatableRequest for Request {
+    /// A copy of the request and, if its body is a stream, the recording that stands in for it.
+    type Spare = (Self, Option<<Body as RepeatableBody>::Spare>);
+
+    fn keep(&mut self, limit: usize) -> Option<Self::Spare> {
+        let mut stream = self.body_mut().take_if(|body| body.as_bytes().is_none());
+        let copy = self.try_clone();
+        let recording = stream.as_mut().and_then(|stream| stream.keep(limit));
+        if stream.is_some() {
+            *self.body_mut() = stream;
+        }
+        Some((copy?, recording))
+    }
+
+    fn can_repeat((_, recording): &Self::Spare) -> bool {
+        recording.as_ref().is_none_or(Body::can_repeat)
+    }
+
+    fn repeat((copy, recording): &mut Self::Spare) -> Option<Self> {
+        let mut request = copy.try_clone()?;
+        if let Some(recording) = recording {
+            *request.body_mut() = Some(Body::repeat(recording)?);
+        }
+        Some(request)
+    }
+}
+
+impl ResponseHead for Response {
+    fn status(&self) -> StatusCode {
+        self.status()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.headers()
+    }
+
+    fn extensions(&self) -> &Extensions {
+        self.extensions()
+    }
+}
+
+impl HttpResponse for Response {
+    type Held<P: Wire, H: Hold> = Self;
+
+    fn extensions_mut(&mut self) -> &mut Extensions {
+        self.extensions_mut()
+    }
+
+    fn hold<P: Wire, H: Hold>(self, protocol: &P, mut hold: Option<H>) -> Self {
+        if self.content_length() == Some(0) {
+            body::end(&mut hold, protocol, Ok(None));
+        }
+        if hold.is_none() {
+            return self;
+        }
+        // The hold must go in the body, since `bytes()` drops the extensions before it reads. The
+        // only way to the body is through `http::Response`, which has no URL of its own.
+        let mut url = http::Response::builder().url(self.url().clone());
+        let (mut head, body) = http::Response::from(self).into_parts();
+        head.extensions.extend(url.extensions_mut().map(std::mem::take).unwrap_or_default());
+        http::Response::from_parts(
+            head,
+            Body::wrap(ResponseBody::new(body, protocol.clone(), hold)),
+        )
+        .into()
+    }
+}

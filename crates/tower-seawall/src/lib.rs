@@ -1,0 +1,86 @@
+//! Resilience middleware for [Tower](https://docs.rs/tower). Retries cover a blip, the breaker an
+//! outage, and the bulkhead slowness. None of them makes an outage worse.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower::ServiceBuilder;
+//! use tower_seawall::{BulkheadLayer, CircuitBreakerLayer, Protect, RetryLayer, TimeoutLayer};
+//!
+//! # async fn search(query: &str) -> std::io::Result<usize> { Ok(query.len()) }
+//! # #[tokio::main] async fn main() -> Result<(), tower_seawall::Error> {
+//! let layers = ServiceBuilder::new()
+//!     .layer(RetryLayer::on_error())
+//!     .layer(CircuitBreakerLayer::on_error("search"))
+//!     .layer(BulkheadLayer::new(32))
+//!     .layer(TimeoutLayer::new(Duration::from_secs(2)));
+//!
+//! let hits = layers.run(|| search("tide tables")).await?;
+//! # assert_eq!(hits, 11);
+//! # Ok(()) }
+//! ```
+//!
+//! | Layer | Any service | HTTP | gRPC |
+//! |---|---|---|---|
+//! | [`RetryLayer`] | `on_error()` | `http()` | `grpc()` |
+//! | [`CircuitBreakerLayer`] | `on_error(name)` | `http(name)` | `grpc(name)` |
+//! | [`BulkheadLayer`] | `new(limit)` | `http(limit)` | `grpc(limit)` |
+//! | [`TimeoutLayer`] | `new(duration)` | `http(duration)` | `grpc(duration)` |
+//!
+//! Those constructors give the defaults. Each layer's `builder` takes a [protocol], which says what
+//! counts as a failure, and offers the other settings. In any order, the layers return one flat
+//! [`Error`].
+//!
+//! # Readiness
+//!
+//! The layers are always ready. They admit or reject in `call`, and the response future waits for
+//! the inner service's readiness, which is why that service must be `Clone`. No backpressure passes
+//! outward, so put the layers outside `Balance`, and put a `Buffer` inside them to share a service
+//! that cannot be cloned.
+//!
+//! # Features
+//!
+//! None is on by default, and `full` turns on all of them.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `http`, `grpc` | The `http` and `grpc` forms of each layer, and `ServerLayer` |
+//! | `hyper`, `reqwest` | Those clients' requests and errors |
+//! | `reqwest-middleware` | An adapter that keeps `client.get(url).send()` |
+//! | `axum`, `tonic` | Their bodies, and `?` on an [`Error`] in a handler |
+
+pub mod breaker;
+pub mod bulkhead;
+pub mod context;
+pub mod event;
+#[cfg(feature = "grpc")]
+pub mod grpc;
+#[cfg(feature = "http")]
+pub mod http;
+pub mod protocol;
+pub mod retry;
+#[cfg(feature = "http")]
+pub mod server;
+pub mod timeout;
+
+mod error;
+mod on_error;
+mod outcome;
+mod plumbing;
+mod protect;
+mod setting;
+
+pub use breaker::CircuitBreakerLayer;
+pub use bulkhead::BulkheadLayer;
+pub use error::{BoxError, Error, ErrorKind};
+#[cfg(feature = "grpc")]
+pub use grpc::Grpc;
+#[cfg(feature = "http")]
+pub use http::Http;
+pub use on_error::{OnError, Standard};
+pub use outcome::{Health, Hint, Resend, Verdict};
+pub use protect::{Invoke, Protect, Run};
+pub use retry::RetryLayer;
+#[cfg(feature = "http")]
+pub use server::ServerLayer;
+pub use setting::InvalidSetting;
+pub use timeout::TimeoutLayer;

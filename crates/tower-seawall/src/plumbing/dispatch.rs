@@ -1,0 +1,112 @@
+//! Calling an inner service by Tower's rules, from a layer that is always ready.
+
+use std::{
+    mem,
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+};
+
+use pin_project::pin_project;
+use tokio::time::Instant;
+use tower_service::Service;
+
+use crate::{BoxError, Error, ErrorKind, context, protocol::Inspect};
+
+/// One attempt on an inner service: the wait for its readiness, if any, and then its future.
+#[pin_project(project = Projection, project_replace = Owned)]
+pub(crate) enum Dispatch<S, Req, F> {
+    Called(#[pin] F),
+    Waiting(S, Req),
+    Refused(Error),
+    Done,
+}
+
+impl<S, Req> Dispatch<S, Req, S::Future>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static>,
+{
+    /// Calls `service` now if it is ready, which it nearly always is.
+    #[inline]
+    pub(crate) fn now(service: &mut S, request: Req, protocol: &impl Inspect<Req>) -> Self
+    where
+        S: Clone,
+    {
+        match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => Self::call(service, request, protocol),
+            Poll::Ready(Err(error)) => Self::Refused(Error::new(error).unready()),
+            Poll::Pending => {
+                // The polled instance may hold a place in a queue, so it is the one that waits.
+                let fresh = service.clone();
+                Self::Waiting(mem::replace(service, fresh), request)
+            }
+        }
+    }
+
+    /// Readies and calls `service` when first polled.
+    pub(crate) fn later(service: S, request: Req) -> Self {
+        Self::Waiting(service, request)
+    }
+
+    #[inline]
+    fn call(service: &mut S, mut request: Req, protocol: &impl Inspect<Req>) -> Self {
+        if let Some(deadline) = context::deadline() {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                return Self::too_late();
+            }
+            if protocol.time_left(&request).is_none_or(|stated| stated > left) {
+                protocol.advertise(&mut request, left);
+            }
+        }
+        Self::Called(service.call(request))
+    }
+
+    pub(crate) fn too_late() -> Self {
+        Self::Refused(Error::rejection(ErrorKind::Timeout, None))
+    }
+
+    /// The error of a call that its layer refused.
+    #[cold]
+    pub(crate) fn into_refusal(self: Pin<&mut Self>, protocol: &impl Inspect<Req>) -> Error {
+        match self.project_replace(Self::Done) {
+            Owned::Refused(error) => protocol.explain(error),
+            _ => panic!("a response future was polled after it ended"),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        protocol: &impl Inspect<Req>,
+    ) -> Poll<Result<S::Response, Error>> {
+        loop {
+            match self.as_mut().project() {
+                Projection::Called(future) => {
+                    return future.poll(cx).map_err(|error| protocol.adopt(error));
+                }
+                _ => ready!(self.as_mut().poll_call(cx, protocol))?,
+            }
+        }
+    }
+
+    #[cold]
+    fn poll_call(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        protocol: &impl Inspect<Req>,
+    ) -> Poll<Result<(), Error>> {
+        let Projection::Waiting(service, _) = self.as_mut().project() else {
+            return Poll::Ready(Err(self.into_refusal(protocol)));
+        };
+        ready!(service.poll_ready(cx))
+            .map_err(|error| protocol.explain(Error::new(error).unready()))?;
+        let next = match self.as_mut().project_replace(Self::Done) {
+            Owned::Waiting(..) if context::is_out_of_time() => Self::too_late(),
+            Owned::Waiting(mut service, request) => Self::call(&mut service, request, protocol),
+            _ => unreachable!("it was waiting a moment ago"),
+        };
+        self.set(next);
+        Poll::Ready(Ok(()))
+    }
+}

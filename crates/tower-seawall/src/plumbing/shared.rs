@@ -1,0 +1,114 @@
+//! A reference count that threads do not fight over.
+
+use std::{
+    cell::Cell,
+    fmt,
+    ops::Deref,
+    sync::{
+        Arc, Mutex, OnceLock, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use super::lock;
+
+const STRIPES: usize = 16;
+
+/// Like `Arc<T>`, except that each thread counts its clones on a cache line of its own.
+///
+/// Every call clones a handle to each layer's state. With one shared count, two cores spend more
+/// time passing that count back and forth than on all else that the layers do.
+pub(crate) struct Shared<T>(Arc<Stripe<T>>);
+
+/// One thread's count. The alignment puts the `Arc`'s counts on another line than the fields.
+#[repr(align(64))]
+struct Stripe<T> {
+    thread: usize,
+    core: Arc<Core<T>>,
+    /// Stripes made from this one, kept so that they last between calls. A stripe owns only
+    /// younger ones, so there is no cycle, and the value is freed with its last handle.
+    offspring: Mutex<Vec<Arc<Stripe<T>>>>,
+}
+
+struct Core<T> {
+    value: T,
+    stripes: OnceLock<Box<Stripes<T>>>,
+}
+
+type Stripes<T> = [OnceLock<Weak<Stripe<T>>>; STRIPES];
+
+impl<T> Shared<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Stripe::new(Arc::new(Core { value, stripes: OnceLock::new() })))
+    }
+
+    fn clone_for_this_thread(&self) -> Self {
+        let stripes = self.0.core.stripes.get_or_init(Box::default);
+        let stripe = stripes[this_thread()].get_or_init(|| {
+            let stripe = Stripe::new(self.0.core.clone());
+            let weak = Arc::downgrade(&stripe);
+            lock(&self.0.offspring).push(stripe);
+            weak
+        });
+        Self(stripe.upgrade().unwrap_or_else(|| self.0.clone()))
+    }
+}
+
+impl<T> Stripe<T> {
+    fn new(core: Arc<Core<T>>) -> Arc<Self> {
+        Arc::new(Self { thread: this_thread(), core, offspring: Mutex::default() })
+    }
+}
+
+#[inline]
+fn this_thread() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static INDEX: Cell<usize> = const { Cell::new(STRIPES) });
+    if INDEX.get() == STRIPES {
+        INDEX.set(THREADS.fetch_add(1, Relaxed) % STRIPES);
+    }
+    INDEX.get()
+}
+
+impl<T> Clone for Shared<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        if self.0.thread == this_thread() {
+            Self(self.0.clone())
+        } else {
+            self.clone_for_this_thread()
+        }
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0.core.value
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Shared<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn value_is_freed_with_its_last_handle_on_any_thread() {
+        let value = Arc::new(());
+        let mut handle = Shared::new(value.clone());
+        for _ in 0..2 * STRIPES {
+            handle = std::thread::spawn(move || handle.clone()).join().unwrap();
+            assert_eq!(Arc::strong_count(&value), 2);
+        }
+        drop(handle);
+        assert_eq!(Arc::strong_count(&value), 1);
+    }
+}

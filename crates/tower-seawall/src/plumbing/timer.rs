@@ -1,0 +1,141 @@
+//! A timer that is nearly free if it never fires.
+//!
+//! Registering a tokio timer takes the driver's lock, and so does dropping it. Most timeouts never
+//! fire, so each thread keeps its timers registered between calls and only swaps whom they wake.
+
+use std::{
+    cell::RefCell,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker},
+};
+
+use futures_util::task::AtomicWaker;
+use tokio::{
+    runtime::{self, Handle},
+    task::{self, coop::unconstrained},
+    time::{Instant, Sleep, sleep_until},
+};
+
+/// How many idle timers a thread keeps. Each takes about 250 bytes.
+const POOL_LIMIT: usize = 16 * 1024;
+
+/// Takes an alarm from the thread's pool when first polled, and returns it when dropped.
+#[derive(Debug, Default)]
+pub(crate) struct Timer(Option<Box<Alarm>>);
+
+impl Timer {
+    /// Is ready once `deadline` has passed. Each poll may name another deadline.
+    #[inline]
+    pub(crate) fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        self.0.get_or_insert_with(Alarm::take).poll_until(deadline, cx)
+    }
+}
+
+impl Drop for Timer {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(alarm) = self.0.take() {
+            alarm.give_back();
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Alarm {
+    sleep: Pin<Box<Option<Sleep>>>,
+    /// The sleep's waker for good, so that changing tasks never touches the sleep.
+    relay: Arc<Relay>,
+    runtime: runtime::Id,
+    /// A paused clock jumps to the next timer, so there an idle alarm must not stay registered.
+    on_real_clock: bool,
+}
+
+#[derive(Debug, Default)]
+struct Relay(AtomicWaker);
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        self.0.wake();
+    }
+}
+
+#[derive(Default)]
+struct Pool {
+    #[expect(clippy::vec_box, reason = "alarms move in and out on every call")]
+    idle: Vec<Box<Alarm>>,
+    /// The runtime that the idle alarms belong to.
+    runtime: Option<runtime::Id>,
+    /// A task known to run on it. Asking for the task is free; asking for the runtime is not.
+    task: Option<task::Id>,
+}
+
+thread_local!(static POOL: RefCell<Pool> = RefCell::default());
+
+impl Pool {
+    fn take(&mut self) -> Option<Box<Alarm>> {
+        let task = task::try_id();
+        if task.is_none() || task != self.task {
+            let runtime = Some(Handle::current().id());
+            if runtime != self.runtime {
+                self.idle.clear();
+            }
+            (self.runtime, self.task) = (runtime, task);
+        }
+        self.idle.pop()
+    }
+}
+
+impl Alarm {
+    fn take() -> Box<Self> {
+        POOL.try_with(|pool| pool.borrow_mut().take()).ok().flatten().unwrap_or_else(|| {
+            let runtime = Handle::current().id();
+            Box::new(Self {
+                sleep: Box::pin(None),
+                relay: Arc::default(),
+                runtime,
+                on_real_clock: true,
+            })
+        })
+    }
+
+    fn give_back(mut self: Box<Self>) {
+        self.relay.0.take();
+        if !self.on_real_clock {
+            self.sleep.set(None);
+        }
+        // The pool is gone only while the thread exits, and then the alarm is simply dropped.
+        let _ = POOL.try_with(|pool| {
+            let mut pool = pool.borrow_mut();
+            if pool.runtime == Some(self.runtime) && pool.idle.len() < POOL_LIMIT {
+                pool.idle.push(self);
+            }
+        });
+    }
+
+    fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        self.relay.0.register(cx.waker());
+        match &*self.sleep {
+            // Ringing early costs one extra poll, which is cheaper than moving it on every call.
+            Some(sleep) if !sleep.is_elapsed() && sleep.deadline() <= deadline => Poll::Pending,
+            _ => self.arm(deadline),
+        }
+    }
+
+    #[cold]
+    fn arm(&mut self, deadline: Instant) -> Poll<()> {
+        #[expect(clippy::disallowed_methods, reason = "tells a paused clock from the real one")]
+        let (before, now, later) =
+            (std::time::Instant::now(), Instant::now(), std::time::Instant::now());
+        self.on_real_clock = (before..=later).contains(&now.into_std());
+        if now >= deadline {
+            return Poll::Ready(());
+        }
+        self.runtime = Handle::current().id();
+        self.sleep.set(Some(sleep_until(deadline)));
+        let sleep = self.sleep.as_mut().as_pin_mut().expect("the sleep was just set");
+        let relay = Waker::from(self.relay.clone());
+        // Unconstrained, or a task that has spent its budget would leave the sleep unregistered.
+        Pin::new(&mut unconstrained(sleep)).poll(&mut Context::from_waker(&relay))
+    }
+}

@@ -1,0 +1,79 @@
+//! The layers around plain async code.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::{BoxError, OnError, plumbing::Dispatch};
+
+/// Runs a closure through a layer or a stack of layers, with no `Service` of your own.
+///
+/// The closure is called once for each attempt, and may borrow its arguments.
+///
+/// ```
+/// use tower_seawall::{Protect, RetryLayer};
+///
+/// # async fn lookup(id: &str) -> std::io::Result<String> { Ok(id.to_uppercase()) }
+/// # #[tokio::main] async fn main() -> Result<(), tower_seawall::Error> {
+/// let retry = RetryLayer::on_error();
+/// let id = String::from("c-17");
+/// assert_eq!(retry.run(|| lookup(&id)).await?, "C-17");
+/// # Ok(()) }
+/// ```
+pub trait Protect: Layer<Invoke> {
+    /// Makes one call.
+    fn run<F, Fut, T>(&self, call: F) -> Run<Self::Service, F>
+    where
+        F: FnOnce() -> Fut,
+        Fut: Future,
+        Self::Service: Service<F, Response = T, Error: Into<BoxError> + 'static> + Clone,
+    {
+        Run(Dispatch::later(self.layer(Invoke), call))
+    }
+}
+
+impl<L: Layer<Invoke>> Protect for L {}
+
+/// The future of [`Protect::run`].
+#[pin_project::pin_project]
+#[must_use = "the call is made when this future is awaited"]
+pub struct Run<S: Service<F>, F>(#[pin] Dispatch<S, F, S::Future>);
+
+impl<S, F> Future for Run<S, F>
+where
+    S: Service<F, Error: Into<BoxError> + 'static>,
+{
+    type Output = Result<S::Response, crate::Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().0.poll(cx, &OnError::new())
+    }
+}
+
+crate::plumbing::opaque_debug!(Run<S, F> where S: Service<F>);
+
+/// The service whose requests are closures: it calls them.
+#[derive(Clone, Copy, Debug)]
+pub struct Invoke;
+
+impl<F, Fut, T, E> Service<F> for Invoke
+where
+    F: FnOnce() -> Fut,
+    Fut: Future<Output = Result<T, E>>,
+{
+    type Response = T;
+    type Error = E;
+    type Future = Fut;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), E>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, call: F) -> Fut {
+        call()
+    }
+}

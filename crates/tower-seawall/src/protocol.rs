@@ -1,0 +1,128 @@
+//! What the layers need to know about requests and responses.
+//!
+//! A protocol is a value that you give to each layer's builder: [`OnError`](crate::OnError) for any
+//! service, `Http` or `Grpc`. It is the one classifier, so give the same one to every layer of a
+//! stack. You need the traits here only to write bounds, or to teach the layers a new protocol.
+//!
+//! ```
+//! use tower_seawall::{Error, OnError, Verdict, protocol::Classify};
+//!
+//! let protocol = OnError::new().classify(|outcome: Result<&u32, &Error>| match outcome {
+//!     Ok(0) => Some(Verdict::TRANSIENT),
+//!     _ => None,
+//! });
+//! assert_eq!(Classify::classify(&protocol, Ok(&0)), Verdict::TRANSIENT);
+//! assert_eq!(Classify::classify(&protocol, Ok(&7)), Verdict::SUCCESS);
+//! ```
+
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use crate::{BoxError, Error, Health, Verdict};
+
+/// The part of a protocol that depends on no message type.
+pub trait Protocol: Clone {
+    /// Adds what the protocol knows about an error. Every layer calls it, so a second call must
+    /// change nothing.
+    fn explain(&self, error: Error) -> Error {
+        error
+    }
+
+    /// Turns an inner service's error into ours.
+    fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error {
+        self.explain(Error::new(error))
+    }
+}
+
+/// A protocol that understands requests of type `Req`.
+#[diagnostic::on_unimplemented(
+    message = "the `{Self}` form of this layer does not take requests of type `{Req}`",
+    note = "the `http` forms take `http::Request`, and `reqwest::Request` with the `reqwest` feature",
+    note = "the `grpc` forms take `http::Request`; for anything else use `on_error` or `new`"
+)]
+pub trait Inspect<Req>: Protocol {
+    /// Whether sending the request twice has the effect of sending it once.
+    fn is_idempotent(&self, request: &Req) -> bool;
+
+    /// The whole-call time limit that the request itself states.
+    fn time_left(&self, _request: &Req) -> Option<Duration> {
+        None
+    }
+
+    /// Tells the dependency how long the whole call has left.
+    fn advertise(&self, _request: &mut Req, _left: Duration) {}
+}
+
+/// A protocol that can make another copy of a request of type `Req`.
+#[diagnostic::on_unimplemented(
+    message = "the `{Self}` form of `RetryLayer` cannot repeat requests of type `{Req}`",
+    note = "`on_error` needs `Clone` requests, or `OnError::new().repeat_with(..)`",
+    note = "for HTTP or gRPC, turn on the client's feature (`reqwest`, `axum`, `tonic`), or wrap the body in `tower_seawall::http::RequestBody`"
+)]
+pub trait Repeat<Req>: Inspect<Req> {
+    /// What is kept of a request while it is being sent.
+    type Spare;
+
+    /// Prepares to repeat the request. `None` means that it goes only once.
+    fn keep(&self, request: &mut Req) -> Option<Self::Spare>;
+
+    /// Whether `spare` can still give another request.
+    fn can_repeat(&self, _spare: &Self::Spare) -> bool {
+        true
+    }
+
+    /// The request for the next attempt, after `attempts` were made.
+    fn repeat(&self, spare: &mut Self::Spare, attempts: u32) -> Option<Req>;
+}
+
+/// A protocol that understands responses of type `Res`.
+#[diagnostic::on_unimplemented(
+    message = "the `{Self}` form of this layer does not take responses of type `{Res}`",
+    note = "the `http` forms take `http::Response`, and `reqwest::Response` with the `reqwest` feature",
+    note = "the `grpc` forms take `http::Response`; for anything else use `on_error` or `new`"
+)]
+pub trait Classify<Res>: Protocol {
+    /// The response once its body carries a [`Hold`].
+    type Held<H: Hold>;
+
+    /// Judges an attempt by its error, or by its response's head.
+    fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict;
+
+    /// Keeps `hold` for as long as the response is still arriving.
+    fn hold<H: Hold>(&self, response: Res, hold: H) -> Self::Held<H>;
+
+    /// Marks a failed response so that no layer further out retries it.
+    fn give_up(&self, _response: &mut Res) {}
+
+    /// Whether long silences are normal in this response's body.
+    fn may_be_quiet(&self, _response: &Res) -> bool {
+        false
+    }
+}
+
+/// What a layer keeps until a response has ended: a slot, a verdict to give, or a time limit.
+///
+/// Dropping it returns all that it holds.
+pub trait Hold: Send + Sync + Unpin + Sized + 'static {
+    /// The outcome is known. `judge` tells it, and costs nothing unless called. Returns the hold if
+    /// it is still needed while the rest of the body arrives.
+    fn settle(self, _judge: impl FnOnce() -> Health) -> Option<Self> {
+        None
+    }
+
+    /// Polls the body through `poll`, and fails if the body has run out of time.
+    fn poll_body<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T, Error>> {
+        poll(cx).map(Ok)
+    }
+
+    /// Runs `discard`, which drops the body, after [`poll_body`](Self::poll_body) has failed.
+    fn discard_body(self, discard: impl FnOnce()) {
+        discard();
+    }
+}

@@ -1,0 +1,144 @@
+//! The retry layer and its builder.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use rand::SeedableRng;
+use tower_layer::Layer;
+
+use super::{Backoff, Budget, Retry, plan::Plan};
+use crate::{
+    OnError,
+    event::{Event, Reporter},
+    plumbing::{self, Random, Shared, lock},
+    protocol::Protocol,
+    setting::{Checked, require_count},
+};
+
+/// Sends a failed call again. See the [module's docs](super).
+///
+/// By default a call gets 3 attempts, with the default [`Backoff`] and [`Budget`]. Clones, and the
+/// services that they make, share that budget.
+#[derive(Clone, Debug)]
+pub struct RetryLayer<P = OnError> {
+    pub(super) protocol: P,
+    pub(super) core: Shared<Core>,
+}
+
+#[derive(Debug)]
+pub(super) struct Core {
+    pub(super) plan: Plan,
+    pub(super) reporter: Reporter,
+    /// Shared, since a cloned generator would give every client the same jitter.
+    random: Mutex<Random>,
+}
+
+impl Core {
+    /// A generator for one call, so that a custom backoff runs under no lock.
+    pub(super) fn fork_random(&self) -> Random {
+        lock(&self.random).fork()
+    }
+}
+
+impl RetryLayer {
+    /// For any service: every error is transient, and every request is safe to repeat.
+    pub fn on_error() -> Self {
+        Self::with_defaults(OnError::new())
+    }
+}
+
+impl<P: Protocol> RetryLayer<P> {
+    /// Starts from the defaults, for the given [protocol](crate::protocol).
+    pub fn builder(protocol: P) -> RetryBuilder<P> {
+        let plan = Plan {
+            max_attempts: 3,
+            backoff: Backoff::default(),
+            budget: Some(Budget::default()),
+            max_hint: Duration::from_secs(60),
+        };
+        RetryBuilder { protocol, plan, reporter: Reporter::default(), seed: None }
+    }
+
+    pub(crate) fn with_defaults(protocol: P) -> Self {
+        Self::builder(protocol).build().expect("the defaults are valid")
+    }
+
+    /// The budget that this layer draws on, unless it has none.
+    pub fn budget(&self) -> Option<&Budget> {
+        self.core.plan.budget.as_ref()
+    }
+}
+
+impl<S, P: Clone> Layer<S> for RetryLayer<P> {
+    type Service = Retry<S, P>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Retry { inner, layer: self.clone() }
+    }
+}
+
+/// The settings of a [`RetryLayer`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RetryBuilder<P> {
+    protocol: P,
+    plan: Plan,
+    reporter: Reporter,
+    seed: Option<u64>,
+}
+
+impl<P> RetryBuilder<P> {
+    /// The most attempts for one call, the first included.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.plan.max_attempts = attempts;
+        self
+    }
+
+    /// The waits between attempts.
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.plan.backoff = backoff;
+        self
+    }
+
+    /// The budget to draw on, which other layers may share. `None` lets an outage multiply the load.
+    pub fn budget(mut self, budget: impl Into<Option<Budget>>) -> Self {
+        self.plan.budget = budget.into();
+        self
+    }
+
+    /// The longest wait that the dependency may ask for, 60 s by default. A longer one ends the
+    /// retries at once.
+    pub fn max_hint(mut self, longest: Duration) -> Self {
+        self.plan.max_hint = longest;
+        self
+    }
+
+    /// Names the dependency in errors and logs.
+    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.reporter.name = Some(name.into());
+        self
+    }
+
+    /// Calls `listener` with each [event](crate::event).
+    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.reporter.listen(listener);
+        self
+    }
+
+    /// Makes the jitter repeatable, for tests.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Makes the layer, or names the setting that is wrong.
+    pub fn build(self) -> Checked<RetryLayer<P>> {
+        let Self { protocol, plan, reporter, seed } = self;
+        require_count("retry.max_attempts", plan.max_attempts as usize, 3)?;
+        plan.backoff.check()?;
+        let random = Mutex::new(plumbing::random(seed));
+        Ok(RetryLayer { protocol, core: Shared::new(Core { plan, reporter, random }) })
+    }
+}

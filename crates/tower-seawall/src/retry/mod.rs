@@ -1,0 +1,34 @@
+//! Sends a failed call again, to cover a blip.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower_seawall::{OnError, RetryLayer, retry::{Backoff, Budget}};
+//!
+//! let budget = Budget::builder().tokens(20).build()?;
+//! let retry = RetryLayer::builder(OnError::new())
+//!     .max_attempts(4)
+//!     .backoff(Backoff::exponential(Duration::from_millis(300)))
+//!     .budget(budget.clone()) // other layers can draw on the same budget
+//!     .build()?;
+//! # Ok::<_, tower_seawall::InvalidSetting>(())
+//! ```
+//!
+//! Unlike `tower::retry`, this layer comes with a policy. It retries only what the
+//! [protocol](crate::protocol) says may pass and is safe to repeat, and never one of our own
+//! rejections. It never sleeps past a deadline. When it stops, the caller gets the last real
+//! response or error, marked so that no retry further out multiplies the load.
+
+mod backoff;
+mod budget;
+mod future;
+mod layer;
+mod plan;
+mod service;
+
+pub use self::{
+    backoff::{Backoff, Jitter},
+    budget::{Budget, BudgetBuilder},
+    future::ResponseFuture,
+    layer::{RetryBuilder, RetryLayer},
+    service::Retry,
+};

@@ -1,0 +1,40 @@
+//! The retry service.
+
+use std::task::{Context, Poll};
+
+use tower_service::Service;
+
+use super::{ResponseFuture, RetryLayer};
+use crate::{
+    BoxError, Error, OnError,
+    plumbing::inner_accessors,
+    protocol::{Classify, Repeat},
+};
+
+/// The service of a [`RetryLayer`].
+#[derive(Clone, Debug)]
+pub struct Retry<S, P = OnError> {
+    pub(super) inner: S,
+    pub(super) layer: RetryLayer<P>,
+}
+
+inner_accessors!(Retry<S, P>);
+
+impl<S, P, Req> Service<Req> for Retry<S, P>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+    P: Repeat<Req> + Classify<S::Response>,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = ResponseFuture<S, P, Req>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        ResponseFuture::new(self.clone(), request)
+    }
+}

@@ -1,0 +1,70 @@
+//! The error of every builder.
+
+use std::{fmt, time::Duration};
+
+/// A setting that a builder refused. The message names the field and says what would be right.
+///
+/// ```
+/// use tower_seawall::{OnError, RetryLayer};
+///
+/// let error = RetryLayer::builder(OnError::new()).max_attempts(0).build().unwrap_err();
+/// assert_eq!(error.field(), "retry.max_attempts");
+/// assert_eq!(error.to_string(), "retry.max_attempts is 0; give 1 or more, such as 3");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InvalidSetting {
+    field: &'static str,
+    value: String,
+    advice: String,
+}
+
+impl InvalidSetting {
+    /// The setting's path, as the policy file spells it.
+    pub fn field(&self) -> &str {
+        self.field
+    }
+}
+
+impl fmt::Display for InvalidSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is {}; give {}", self.field, self.value, self.advice)
+    }
+}
+
+impl std::error::Error for InvalidSetting {}
+
+pub(crate) type Checked<T = ()> = Result<T, InvalidSetting>;
+
+/// Refuses `value` unless it is `valid`. The `advice` completes the sentence "give ...".
+pub(crate) fn require(
+    valid: bool,
+    field: &'static str,
+    value: impl fmt::Debug,
+    advice: impl fmt::Display,
+) -> Checked {
+    if valid {
+        return Ok(());
+    }
+    Err(InvalidSetting { field, value: format!("{value:?}"), advice: advice.to_string() })
+}
+
+pub(crate) fn require_time(field: &'static str, value: Duration) -> Checked {
+    require(!value.is_zero(), field, 0, "a time above zero, such as 10s")
+}
+
+pub(crate) fn require_count(field: &'static str, value: usize, example: usize) -> Checked {
+    require(value > 0, field, value, format_args!("1 or more, such as {example}"))
+}
+
+pub(crate) fn require_factor(field: &'static str, value: f64) -> Checked {
+    require(value.is_finite() && value >= 1.0, field, value, "a number from 1 up, such as 2.0")
+}
+
+pub(crate) fn require_fraction(field: &'static str, value: f64) -> Checked {
+    require(
+        value > 0.0 && value <= 1.0,
+        field,
+        value,
+        "a fraction above 0 and up to 1, such as 0.5",
+    )
+}

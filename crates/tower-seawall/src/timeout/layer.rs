@@ -1,0 +1,112 @@
+//! The timeout layer and its builder.
+
+use std::time::Duration;
+
+use tower_layer::Layer;
+
+use super::{Timeout, watch::Idle};
+use crate::{
+    OnError, Standard,
+    plumbing::opaque_debug,
+    protocol::Protocol,
+    setting::{Checked, require_time},
+};
+
+/// Ends a call that takes too long. See the [module's docs](super).
+#[derive(Clone)]
+pub struct TimeoutLayer<P = OnError, F = Standard> {
+    pub(super) protocol: P,
+    pub(super) limit: Duration,
+    pub(super) per_request: F,
+    pub(super) idle: Idle,
+    pub(super) deadline: Option<Duration>,
+}
+
+opaque_debug!(TimeoutLayer<P, F>);
+
+impl TimeoutLayer {
+    /// For any service: each call has `limit`. With a limit of zero, none is started.
+    pub fn new(limit: Duration) -> Self {
+        Self::with_defaults(OnError::new(), limit)
+    }
+}
+
+impl<P: Protocol> TimeoutLayer<P> {
+    /// Starts from `limit` for each call, for the given [protocol](crate::protocol).
+    pub fn builder(protocol: P, limit: Duration) -> TimeoutBuilder<P> {
+        TimeoutBuilder(Self::with_defaults(protocol, limit))
+    }
+
+    pub(crate) fn with_defaults(protocol: P, limit: Duration) -> Self {
+        Self { protocol, limit, per_request: Standard, idle: Idle::Standard, deadline: None }
+    }
+}
+
+impl<S, P: Clone, F: Clone> Layer<S> for TimeoutLayer<P, F> {
+    type Service = Timeout<S, P, F>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Timeout { inner, layer: self.clone() }
+    }
+}
+
+/// The settings of a [`TimeoutLayer`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TimeoutBuilder<P, F = Standard>(TimeoutLayer<P, F>);
+
+impl<P, F> TimeoutBuilder<P, F> {
+    /// Chooses each request's limit. `None` keeps the layer's.
+    pub fn per_request<Req, G>(self, per_request: G) -> TimeoutBuilder<P, G>
+    where
+        G: Fn(&Req) -> Option<Duration> + Clone,
+    {
+        let TimeoutLayer { protocol, limit, idle, deadline, .. } = self.0;
+        TimeoutBuilder(TimeoutLayer { protocol, limit, per_request, idle, deadline })
+    }
+
+    /// How long a reader may wait for the next part of a response's body; `None` is for ever.
+    ///
+    /// The default is 60 s, except for gRPC and server-sent events, which may be quiet. A limit that
+    /// you set applies to those too.
+    pub fn body_idle(mut self, limit: impl Into<Option<Duration>>) -> Self {
+        self.0.idle = limit.into().map_or(Idle::Unlimited, Idle::Exactly);
+        self
+    }
+
+    /// Gives each call a whole-call deadline, which also cuts its body and is advertised to the
+    /// dependency.
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.0.deadline = Some(limit);
+        self
+    }
+
+    /// Makes the layer, or names the setting that is wrong.
+    pub fn build(self) -> Checked<TimeoutLayer<P, F>> {
+        require_time("timeout.attempt", self.0.limit)?;
+        if let Idle::Exactly(limit) = self.0.idle {
+            require_time("timeout.body_idle", limit)?;
+        }
+        if let Some(limit) = self.0.deadline {
+            require_time("timeout.deadline", limit)?;
+        }
+        Ok(self.0)
+    }
+}
+
+/// A choice of limit for each request, or its absence.
+pub trait PerRequest<Req> {
+    fn limit(&self, request: &Req) -> Option<Duration>;
+}
+
+impl<Req> PerRequest<Req> for Standard {
+    fn limit(&self, _: &Req) -> Option<Duration> {
+        None
+    }
+}
+
+impl<Req, F: Fn(&Req) -> Option<Duration>> PerRequest<Req> for F {
+    fn limit(&self, request: &Req) -> Option<Duration> {
+        self(request)
+    }
+}
