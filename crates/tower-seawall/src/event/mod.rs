@@ -1,6 +1,6 @@
 //! What the layers report.
 //!
-//! Every event goes to [`tracing`]: a trip at WARN, other state changes at INFO, and the rest at
+//! Every event goes to [`tracing`]: a trip at WARN, other state changes and degraded answers at INFO, and the rest at
 //! DEBUG. A builder's `on_event` adds a callback, and a breaker's `subscribe` gives a stream.
 //!
 //! ```
@@ -48,6 +48,12 @@ pub enum Event {
     NotRetried(NoRetry),
     /// A call was refused without being sent.
     Rejected(ErrorKind),
+    /// A call failed, and a fallback answered it.
+    #[non_exhaustive]
+    Degraded {
+        /// The name of the rung that answered.
+        rung: Arc<str>,
+    },
 }
 
 /// A breaker's change of state.

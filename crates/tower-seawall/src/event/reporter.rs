@@ -53,6 +53,9 @@ impl Reporter {
             Event::Retrying { attempt, delay } => {
                 tracing::debug!(name, attempt, ?delay, "retrying")
             }
+            Event::Degraded { rung } => {
+                tracing::info!(name, rung = &**rung, "serving a degraded answer")
+            }
             Event::NotRetried(reason) => tracing::debug!(name, %reason, "not retrying"),
             Event::Rejected(cause) => {
                 tracing::debug!(name, cause = cause.as_str(), "call rejected")
