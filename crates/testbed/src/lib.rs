@@ -16,12 +16,14 @@ pub mod http;
 
 mod logs;
 mod script;
+mod waits;
 
 use std::time::Duration;
 
 pub use self::{
     logs::Logs,
     script::{Script, Step},
+    waits::{WaitOnce, Waits},
 };
 
 /// Milliseconds.

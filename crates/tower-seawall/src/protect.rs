@@ -26,11 +26,11 @@ use crate::{BoxError, OnError, plumbing::Dispatch};
 /// ```
 pub trait Protect: Layer<Invoke> {
     /// Makes one call.
-    fn run<F, Fut, T>(&self, call: F) -> Run<Self::Service, F>
+    fn run<F, Fut>(&self, call: F) -> Run<Self::Service, F, <Self::Service as Service<F>>::Future>
     where
         F: FnOnce() -> Fut,
         Fut: Future,
-        Self::Service: Service<F, Response = T, Error: Into<BoxError> + 'static> + Clone,
+        Self::Service: Service<F, Error: Into<BoxError> + 'static>,
     {
         Run(Dispatch::later(self.layer(Invoke), call))
     }
@@ -41,9 +41,9 @@ impl<L: Layer<Invoke>> Protect for L {}
 /// The future of [`Protect::run`].
 #[pin_project::pin_project]
 #[must_use = "the call is made when this future is awaited"]
-pub struct Run<S: Service<F>, F>(#[pin] Dispatch<S, F, S::Future>);
+pub struct Run<S, F, Fut>(#[pin] Dispatch<S, F, Fut>);
 
-impl<S, F> Future for Run<S, F>
+impl<S, F> Future for Run<S, F, S::Future>
 where
     S: Service<F, Error: Into<BoxError> + 'static>,
 {
@@ -54,7 +54,7 @@ where
     }
 }
 
-crate::plumbing::opaque_debug!(Run<S, F> where S: Service<F>);
+crate::plumbing::opaque_debug!(Run<S, F, Fut>);
 
 /// The service whose requests are closures: it calls them.
 #[derive(Clone, Copy, Debug)]

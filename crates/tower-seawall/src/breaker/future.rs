@@ -19,17 +19,17 @@ use crate::{
 /// The future of [`CircuitBreaker`](super::CircuitBreaker).
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
-pub struct ResponseFuture<S: Service<Req>, P, Req> {
+pub struct ResponseFuture<S, P, Req, F> {
     #[pin]
-    attempt: Dispatch<S, Req, S::Future>,
+    attempt: Dispatch<S, Req, F>,
     /// `None` if the call was rejected.
     permit: Option<Permit>,
     protocol: P,
 }
 
-opaque_debug!(ResponseFuture<S, P, Req> where S: Service<Req>);
+opaque_debug!(ResponseFuture<S, P, Req, F>);
 
-impl<S: Service<Req>, P: Inspect<Req>, Req> ResponseFuture<S, P, Req> {
+impl<S: Service<Req>, P: Inspect<Req>, Req> ResponseFuture<S, P, Req, S::Future> {
     #[inline]
     pub(crate) fn new(
         layer: &CircuitBreakerLayer<P>,
@@ -50,7 +50,7 @@ impl<S: Service<Req>, P: Inspect<Req>, Req> ResponseFuture<S, P, Req> {
     }
 }
 
-impl<S, P, Req> Future for ResponseFuture<S, P, Req>
+impl<S, P, Req> Future for ResponseFuture<S, P, Req, S::Future>
 where
     S: Service<Req, Error: Into<BoxError> + 'static>,
     P: Inspect<Req> + Classify<S::Response>,

@@ -23,16 +23,16 @@ use crate::{
 /// The future of [`Bulkhead`].
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
-pub struct ResponseFuture<S: Service<Req>, P, Req> {
+pub struct ResponseFuture<S, P, Req, F> {
     #[pin]
-    attempt: Dispatch<S, Req, S::Future>,
+    attempt: Dispatch<S, Req, F>,
     slot: Option<Slot>,
     /// Boxed, so that a call that does not wait does not carry its size.
     waiter: Option<Box<Waiter>>,
     protocol: P,
 }
 
-opaque_debug!(ResponseFuture<S, P, Req> where S: Service<Req>);
+opaque_debug!(ResponseFuture<S, P, Req, F>);
 
 struct Waiter {
     place: Place,
@@ -56,7 +56,7 @@ impl Waiter {
     }
 }
 
-impl<S, P, Req> ResponseFuture<S, P, Req>
+impl<S, P, Req> ResponseFuture<S, P, Req, S::Future>
 where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Inspect<Req>,
@@ -84,7 +84,7 @@ where
     }
 }
 
-impl<S, P, Req> Future for ResponseFuture<S, P, Req>
+impl<S, P, Req> Future for ResponseFuture<S, P, Req, S::Future>
 where
     S: Service<Req, Error: Into<BoxError> + 'static>,
     P: Inspect<Req> + Classify<S::Response>,

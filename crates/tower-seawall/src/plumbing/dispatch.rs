@@ -13,6 +13,9 @@ use tower_service::Service;
 use crate::{BoxError, Error, ErrorKind, context, protocol::Inspect};
 
 /// One attempt on an inner service: the wait for its readiness, if any, and then its future.
+///
+/// `F` is always `S::Future`. Here and in every future that holds this, it is a parameter of its own:
+/// given a `Service` bound, the compiler cannot prove the future `Send` when the error is a `BoxError`.
 #[pin_project(project = Projection, project_replace = Owned)]
 pub(crate) enum Dispatch<S, Req, F> {
     Called(#[pin] F),

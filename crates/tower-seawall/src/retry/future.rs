@@ -1,6 +1,7 @@
 //! The attempts of one call, and the waits between them.
 
 use std::{
+    marker::PhantomData,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -23,29 +24,39 @@ use crate::{
 
 type Outcome<S, Req> = Result<<S as Service<Req>>::Response, Error>;
 
+pub(crate) type FutureOf<S, P, Req> = ResponseFuture<
+    S,
+    P,
+    Req,
+    <S as Service<Req>>::Future,
+    <P as Repeat<Req>>::Spare,
+    <S as Service<Req>>::Response,
+>;
+
 /// The future of [`Retry`].
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
-pub struct ResponseFuture<S: Service<Req>, P: Repeat<Req>, Req> {
+pub struct ResponseFuture<S, P, Req, F, Spare, Res> {
     #[pin]
-    attempt: Dispatch<S, Req, S::Future>,
-    call: Call<S, P, Req>,
+    attempt: Dispatch<S, Req, F>,
+    call: Call<S, P, Req, Spare, Res>,
 }
 
-opaque_debug!(ResponseFuture<S, P, Req> where S: Service<Req>, P: Repeat<Req>);
+opaque_debug!(ResponseFuture<S, P, Req, F, Spare, Res>);
 
 /// What outlasts one attempt.
-struct Call<S: Service<Req>, P: Repeat<Req>, Req> {
+struct Call<S, P, Req, Spare, Res> {
     service: S,
     layer: RetryLayer<P>,
-    spare: Option<P::Spare>,
+    spare: Option<Spare>,
     idempotent: bool,
     /// The request's own deadline, which spans all attempts.
     limits: Limits,
     /// Set if something inside the current attempt gave up.
     mark: Mark,
     /// Boxed, so that a healthy call does not carry its size.
-    retrying: Option<Box<Retrying<Outcome<S, Req>>>>,
+    retrying: Option<Box<Retrying<Result<Res, Error>>>>,
+    request: PhantomData<fn(Req)>,
 }
 
 struct Retrying<T> {
@@ -55,7 +66,7 @@ struct Retrying<T> {
     backoff: Option<(Timer, Instant)>,
 }
 
-impl<S, P, Req> ResponseFuture<S, P, Req>
+impl<S, P, Req> ResponseFuture<S, P, Req, S::Future, P::Spare, S::Response>
 where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
@@ -73,12 +84,13 @@ where
             layer,
             mark: Mark::CLEAR,
             retrying: None,
+            request: PhantomData,
         };
         Self { attempt: call.send(request), call }
     }
 }
 
-impl<S, P, Req> Future for ResponseFuture<S, P, Req>
+impl<S, P, Req> Future for ResponseFuture<S, P, Req, S::Future, P::Spare, S::Response>
 where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
@@ -112,7 +124,7 @@ where
     }
 }
 
-impl<S, P, Req> Call<S, P, Req>
+impl<S, P, Req> Call<S, P, Req, P::Spare, S::Response>
 where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,

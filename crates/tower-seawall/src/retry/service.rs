@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use super::{ResponseFuture, RetryLayer};
+use super::{ResponseFuture, RetryLayer, future::FutureOf};
 use crate::{
     BoxError, Error, OnError,
     plumbing::inner_accessors,
@@ -27,7 +27,7 @@ where
 {
     type Response = S::Response;
     type Error = Error;
-    type Future = ResponseFuture<S, P, Req>;
+    type Future = FutureOf<S, P, Req>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))

@@ -29,18 +29,18 @@ use crate::{
 /// The future of [`Server`].
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
-pub struct ResponseFuture<S: Service<Req>, P, Req> {
+pub struct ResponseFuture<S, P, Req, F> {
     /// The handler, under the caller's deadline. It is `None` if the request was refused.
     #[pin]
-    work: Option<timeout::ResponseFuture<S, P, Req>>,
+    work: Option<timeout::ResponseFuture<S, P, Req, F>>,
     refusal: Option<Box<Response<Bytes>>>,
     mark: Mark,
     layer: ServerLayer<P>,
 }
 
-opaque_debug!(ResponseFuture<S, P, Req> where S: Service<Req>);
+opaque_debug!(ResponseFuture<S, P, Req, F>);
 
-impl<S, P, In> ResponseFuture<S, P, Request<In>>
+impl<S, P, In> ResponseFuture<S, P, Request<In>, S::Future>
 where
     S: Service<Request<In>, Error: Into<BoxError> + 'static> + Clone,
     P: Respond + Inspect<Request<In>>,
@@ -71,7 +71,7 @@ where
     }
 }
 
-impl<S, P, Req, Out> Future for ResponseFuture<S, P, Req>
+impl<S, P, Req, Out> Future for ResponseFuture<S, P, Req, S::Future>
 where
     S: Service<Req, Response = Response<Out>, Error: Into<BoxError> + 'static>,
     Out: Body,

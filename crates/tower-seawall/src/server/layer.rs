@@ -91,7 +91,7 @@ where
 {
     type Response = Response<ServerBody<Out, P>>;
     type Error = Infallible;
-    type Future = ResponseFuture<S, P, Request<In>>;
+    type Future = ResponseFuture<S, P, Request<In>, S::Future>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))

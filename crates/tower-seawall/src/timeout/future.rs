@@ -20,9 +20,9 @@ use crate::{
 /// The future of [`Timeout`](super::Timeout).
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
-pub struct ResponseFuture<S: Service<Req>, P, Req> {
+pub struct ResponseFuture<S, P, Req, F> {
     #[pin]
-    attempt: Dispatch<S, Req, S::Future>,
+    attempt: Dispatch<S, Req, F>,
     /// This layer's own. They are joined with the context's at each poll.
     limits: Limits,
     timer: Timer,
@@ -30,9 +30,9 @@ pub struct ResponseFuture<S: Service<Req>, P, Req> {
     protocol: P,
 }
 
-opaque_debug!(ResponseFuture<S, P, Req> where S: Service<Req>);
+opaque_debug!(ResponseFuture<S, P, Req, F>);
 
-impl<S, P, Req> ResponseFuture<S, P, Req>
+impl<S, P, Req> ResponseFuture<S, P, Req, S::Future>
 where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Inspect<Req>,
@@ -56,7 +56,7 @@ where
     }
 }
 
-impl<S, P, Req> Future for ResponseFuture<S, P, Req>
+impl<S, P, Req> Future for ResponseFuture<S, P, Req, S::Future>
 where
     S: Service<Req, Error: Into<BoxError> + 'static>,
     P: Inspect<Req> + Classify<S::Response>,

@@ -40,13 +40,16 @@ pub struct BodyWatch {
     /// The head deadline here is that of the current stall. It starts when the reader begins to
     /// wait, so that a slow reader is not blamed on the dependency.
     limits: Limits,
+    /// The deadline had passed when the last frame came. That frame still goes through, since it may
+    /// be the whole body, such as a handler's report of that very deadline.
+    overdue: bool,
     timer: Timer,
 }
 
 impl BodyWatch {
     #[inline]
     pub(super) fn new(idle: Option<Duration>, whole: Option<Deadline>) -> Self {
-        Self { idle, limits: Limits { head: None, whole }, timer: Timer::default() }
+        Self { idle, limits: Limits { head: None, whole }, overdue: false, timer: Timer::default() }
     }
 }
 
@@ -62,11 +65,12 @@ impl Hold for BodyWatch {
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, Error>> {
         let whole = self.limits.whole;
-        if let Some(passed) = whole.filter(|deadline| Instant::now() >= deadline.at) {
+        if let Some(passed) = whole.filter(|_| self.overdue) {
             return Poll::Ready(Err(passed.origin.timeout()));
         }
         if let Poll::Ready(frame) = (Limits { head: None, whole }).join(|| poll(cx)) {
             self.limits.head = None;
+            self.overdue = whole.is_some_and(|deadline| Instant::now() >= deadline.at);
             return Poll::Ready(Ok(frame));
         }
         self.limits.head = self.limits.head.or_else(|| Some(after(Instant::now(), self.idle?)));

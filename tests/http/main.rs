@@ -1,0 +1,10 @@
+//! The `http` forms, with reqwest and with hyper, against real servers on loopback.
+
+mod clients;
+
+mod adapter;
+mod bodies;
+mod hints;
+mod replay;
+mod statuses;
+mod transport;

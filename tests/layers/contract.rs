@@ -1,0 +1,196 @@
+//! Tower's rules, and the layers together.
+
+use std::{
+    error::Error as _,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use futures_util::{FutureExt, future::join_all};
+use testbed::{Script, Step, ms, secs};
+use tokio::time::Instant;
+use tower::{
+    BoxError, Layer, Service, ServiceBuilder, ServiceExt,
+    buffer::BufferLayer,
+    service_fn,
+    util::{BoxCloneService, MapErrLayer},
+};
+use tower_seawall::{
+    BulkheadLayer, CircuitBreakerLayer, Error, ErrorKind, OnError, Protect, RetryLayer,
+    TimeoutLayer,
+    breaker::{State, Trip},
+};
+
+use crate::{breaker_after, breaker_with, call, exact_retry, feed, kind};
+
+#[tokio::test(start_paused = true)]
+async fn every_attempt_calls_an_instance_that_was_polled_ready() {
+    let script = Script::new([Step::FAIL, Step::FAIL, Step::OK]);
+    let call = call(&exact_retry(3, ms(10)).build().unwrap(), &script);
+    script.unready_for(secs(1));
+    assert_eq!(call.await.unwrap(), 3);
+    assert_eq!(script.call_times(), [ms(0), ms(1000), ms(1020)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn open_breaker_never_waits_for_the_inner_service() {
+    let (breaker, script) = (breaker_after(1), Script::new([Step::OK]));
+    breaker.force_open();
+    script.unready_for(secs(3600));
+    let outcome = breaker.layer(script).oneshot(()).now_or_never().unwrap();
+    assert_eq!(kind(outcome), Some(ErrorKind::CircuitOpen));
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_buffer_inside_does_not_deadlock() {
+    let script = Script::new([Step::FAIL, Step::FAIL, Step::OK.after(ms(5))]);
+    let layers =
+        (RetryLayer::on_error(), breaker_after(9), TimeoutLayer::new(secs(9)), BufferLayer::new(1));
+    let mut stack = layers.layer(script);
+    assert!(join_all((0..50).map(|_| stack.call(()))).await.iter().all(Result::is_ok));
+}
+
+#[derive(Clone)]
+struct Four {
+    retry: RetryLayer,
+    breaker: CircuitBreakerLayer,
+    bulkhead: BulkheadLayer,
+    timeout: TimeoutLayer,
+}
+
+async fn check_order(
+    order: &str,
+    four: Four,
+    script: Script,
+    mut stack: BoxCloneService<(), usize, Error>,
+) {
+    let error = stack.call(()).await.unwrap_err();
+    assert!(error.source().unwrap().is::<io::Error>(), "{order}: the error is nested");
+    assert_eq!(script.calls(), 3, "{order}");
+
+    script.set([Step::HANG]);
+    let error = stack.call(()).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Timeout && error.source().is_none(), "{order}");
+
+    let (start, calls, failures) =
+        (Instant::now(), script.calls(), four.breaker.snapshot().failures);
+    let holder = call(&four.bulkhead, &Script::new([Step::HANG]));
+    assert_eq!(kind(stack.call(()).await), Some(ErrorKind::BulkheadFull), "{order}");
+    drop(holder);
+    four.breaker.force_open();
+    assert_eq!(kind(stack.call(()).await), Some(ErrorKind::CircuitOpen), "{order}");
+    let after = four.breaker.snapshot();
+    assert_eq!(
+        (start.elapsed(), script.calls(), after.failures, after.rejections),
+        (secs(0), calls, failures, 1),
+        "{order}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_of_the_24_orders_has_one_flat_error_and_neither_retries_nor_counts_rejections() {
+    macro_rules! check {
+        ($($a:ident $b:ident $c:ident $d:ident,)*) => {$(
+            let four = Four {
+                retry: exact_retry(3, ms(10)).build().unwrap(),
+                breaker: breaker_after(100),
+                bulkhead: BulkheadLayer::new(1),
+                timeout: TimeoutLayer::new(secs(1)),
+            };
+            let script = Script::new([Step::FAIL]);
+            let stack = (&four.$a, &four.$b, &four.$c, &four.$d).layer(script.clone());
+            check_order(stringify!($a $b $c $d), four, script, BoxCloneService::new(stack)).await;
+        )*};
+    }
+    macro_rules! with_outermost {
+        ($a:ident: $b:ident $c:ident $d:ident) => {
+            check!($a $b $c $d, $a $b $d $c, $a $c $b $d, $a $c $d $b, $a $d $b $c, $a $d $c $b,);
+        };
+    }
+    with_outermost!(retry: breaker bulkhead timeout);
+    with_outermost!(breaker: retry bulkhead timeout);
+    with_outermost!(bulkhead: retry breaker timeout);
+    with_outermost!(timeout: retry breaker bulkhead);
+}
+
+#[tokio::test(start_paused = true)]
+async fn rejection_is_recognised_after_a_foreign_layer_boxes_or_wraps_it() {
+    let breaker = breaker_after(1);
+    breaker.force_open();
+    let boxed = MapErrLayer::new(BoxError::from);
+    let wrapped = MapErrLayer::new(|error: Error| io::Error::other(error));
+    let outer = (RetryLayer::on_error(), breaker_after(1));
+    for error in [
+        call(&(&outer, boxed, &breaker), &Script::new([Step::OK])).await.unwrap_err(),
+        call(&(&outer, wrapped, &breaker), &Script::new([Step::OK])).await.unwrap_err(),
+    ] {
+        assert_eq!((error.kind(), error.name()), (ErrorKind::CircuitOpen, Some("search")));
+    }
+    assert_eq!((breaker.snapshot().rejections, outer.1.state()), (2, State::Closed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn closure_with_borrowed_arguments_runs_under_spawn_and_works_with_anyhow() {
+    async fn lookup(id: &str, tries: &AtomicUsize) -> anyhow::Result<String> {
+        anyhow::ensure!(tries.fetch_add(1, SeqCst) == 2, "not yet");
+        Ok(id.to_uppercase())
+    }
+    let task = tokio::spawn(async {
+        let layers = ServiceBuilder::new()
+            .layer(RetryLayer::on_error())
+            .layer(CircuitBreakerLayer::on_error("crm"))
+            .layer(BulkheadLayer::new(4))
+            .layer(TimeoutLayer::new(secs(1)));
+        let (id, tries) = (String::from("c-17"), AtomicUsize::new(0));
+        anyhow::Ok(layers.run(|| lookup(&id, &tries)).await?)
+    });
+    assert_eq!(task.await.unwrap().unwrap(), "C-17");
+}
+
+#[tokio::test(start_paused = true)]
+async fn dropped_layer_frees_its_state() {
+    let witness = Arc::new(());
+    let held = witness.clone();
+    let breaker =
+        breaker_with(Trip::default()).on_event(move |_| drop(held.clone())).build().unwrap();
+    let from_another_thread =
+        std::thread::scope(|scope| scope.spawn(|| breaker.clone()).join().unwrap());
+    feed(&from_another_thread, 3, Step::OK).await;
+    drop((breaker, from_another_thread));
+    assert_eq!(Arc::strong_count(&witness), 1);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 16)]
+async fn no_caller_is_left_asleep_through_thousands_of_half_open_rounds() {
+    let breaker =
+        breaker_with(Trip::consecutive(1)).cooldown(std::time::Duration::from_nanos(1)).probes(1);
+    let breaker = breaker.build().unwrap();
+    let bulkhead = BulkheadLayer::builder(OnError::new(), 3).queue(64, secs(3600)).build().unwrap();
+    let counts = Arc::new([0; 2].map(AtomicUsize::new));
+    let stack = (&breaker, &bulkhead, TimeoutLayer::new(secs(3600))).layer(service_fn(move |()| {
+        let counts = counts.clone();
+        async move {
+            let [running, total] = &*counts;
+            assert!(running.fetch_add(1, SeqCst) < 3);
+            tokio::task::yield_now().await;
+            running.fetch_sub(1, SeqCst);
+            if total.fetch_add(1, SeqCst) % 3 == 0 { Err("down") } else { Ok(()) }
+        }
+    }));
+    let callers = (0..32).map(|_| {
+        let (mut stack, breaker) = (stack.clone(), breaker.clone());
+        tokio::spawn(async move {
+            while breaker.snapshot().trips < 3000 {
+                let _ = stack.call(()).await;
+                tokio::task::yield_now().await;
+            }
+        })
+    });
+    let finished =
+        tokio::time::timeout(secs(120), join_all(callers)).await.expect("a caller is asleep");
+    assert!(finished.iter().all(Result::is_ok));
+    assert_eq!((bulkhead.snapshot().in_flight, bulkhead.snapshot().queued), (0, 0));
+}
