@@ -44,6 +44,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `http`, `grpc` | The `http` and `grpc` forms of each layer, and `ServerLayer` |
+//! | `policy`, `config`, `schema` | `Policy`, routes, keys and the registry; the policy file; its JSON Schema |
+//! | `metrics` | Every policy reports to the `metrics` facade |
 //! | `hyper`, `reqwest` | Those clients' requests and errors |
 //! | `reqwest-middleware` | An adapter that keeps `client.get(url).send()` |
 //! | `axum`, `tonic` | Their bodies, and `?` on an [`Error`] in a handler |
@@ -56,6 +58,10 @@ pub mod event;
 pub mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "metrics")]
+pub mod metrics;
+#[cfg(feature = "policy")]
+pub mod policy;
 pub mod protocol;
 pub mod retry;
 #[cfg(feature = "http")]
@@ -78,6 +84,8 @@ pub use grpc::Grpc;
 pub use http::Http;
 pub use on_error::{OnError, Standard};
 pub use outcome::{Health, Hint, Resend, Verdict};
+#[cfg(feature = "policy")]
+pub use policy::{Policies, Policy};
 pub use protect::{Invoke, Protect, Run};
 pub use retry::RetryLayer;
 #[cfg(feature = "http")]

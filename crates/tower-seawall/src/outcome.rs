@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::{Error, Stage};
 
 /// What an outcome says about the dependency.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Health {
     /// It works, even if it refused a bad request.
     Success,
@@ -94,14 +94,6 @@ impl Verdict {
     #[must_use]
     pub const fn after(self, wait: Duration) -> Self {
         Self { hint: Some(Hint::AtLeast(wait)), ..self }
-    }
-
-    /// Settles `hold` now if the head decides the outcome, so that a failure's body holds nothing.
-    #[cfg(feature = "http")]
-    #[inline]
-    pub(crate) fn settle_at_head<H: crate::protocol::Hold>(self, hold: H) -> Option<H> {
-        let is_open = self.health == Health::Success && self.resend == Resend::Never;
-        if is_open { Some(hold) } else { hold.settle(|| self.health) }
     }
 
     /// Judges `error`, asking `classify` only if the dependency could be to blame. No classifier can

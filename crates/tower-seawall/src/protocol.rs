@@ -106,6 +106,15 @@ pub trait Classify<Res>: Protocol {
 ///
 /// Dropping it returns all that it holds.
 pub trait Hold: Send + Sync + Unpin + Sized + 'static {
+    /// Whether it has anything to do once the response's head has arrived.
+    fn outlasts_head(&self) -> bool {
+        true
+    }
+
+    /// Sees the body's trailers, just before it is settled.
+    #[cfg(feature = "http")]
+    fn note_trailers(&mut self, _trailers: &http::HeaderMap) {}
+
     /// The outcome is known. `judge` tells it, and costs nothing unless called. Returns the hold if
     /// it is still needed while the rest of the body arrives.
     fn settle(self, _judge: impl FnOnce() -> Health) -> Option<Self> {

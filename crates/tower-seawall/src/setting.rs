@@ -25,6 +25,15 @@ impl InvalidSetting {
     }
 }
 
+/// Refuses `value`. The `advice` completes the sentence "give ...".
+pub(crate) fn invalid(
+    field: &'static str,
+    value: impl fmt::Debug,
+    advice: impl fmt::Display,
+) -> InvalidSetting {
+    InvalidSetting { field, value: format!("{value:?}"), advice: advice.to_string() }
+}
+
 impl fmt::Display for InvalidSetting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is {}; give {}", self.field, self.value, self.advice)
@@ -35,17 +44,13 @@ impl std::error::Error for InvalidSetting {}
 
 pub(crate) type Checked<T = ()> = Result<T, InvalidSetting>;
 
-/// Refuses `value` unless it is `valid`. The `advice` completes the sentence "give ...".
 pub(crate) fn require(
     valid: bool,
     field: &'static str,
     value: impl fmt::Debug,
     advice: impl fmt::Display,
 ) -> Checked {
-    if valid {
-        return Ok(());
-    }
-    Err(InvalidSetting { field, value: format!("{value:?}"), advice: advice.to_string() })
+    if valid { Ok(()) } else { Err(invalid(field, value, advice)) }
 }
 
 pub(crate) fn require_time(field: &'static str, value: Duration) -> Checked {

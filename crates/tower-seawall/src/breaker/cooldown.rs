@@ -67,6 +67,11 @@ impl Cooldown {
         }
     }
 
+    #[cfg(feature = "policy")]
+    pub(super) fn longest(self) -> Duration {
+        self.0.map_or(LONGEST, |growth| growth.max)
+    }
+
     pub(super) fn check(self) -> Checked {
         let Some(Growth { base, factor, max }) = self.0 else { return Ok(()) };
         require_time("breaker.cooldown", base)?;

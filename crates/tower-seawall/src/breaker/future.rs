@@ -8,7 +8,7 @@ use std::{
 use pin_project::pin_project;
 use tower_service::Service;
 
-use super::{CircuitBreakerLayer, Permit};
+use super::{CircuitBreaker, Permit};
 use crate::{
     BoxError, Error,
     context::Limits,
@@ -16,7 +16,7 @@ use crate::{
     protocol::{Classify, Inspect},
 };
 
-/// The future of [`CircuitBreaker`](super::CircuitBreaker).
+/// The future of [`CircuitBreaker`].
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
 pub struct ResponseFuture<S, P, Req, F> {
@@ -29,19 +29,26 @@ pub struct ResponseFuture<S, P, Req, F> {
 
 opaque_debug!(ResponseFuture<S, P, Req, F>);
 
-impl<S: Service<Req>, P: Inspect<Req>, Req> ResponseFuture<S, P, Req, S::Future> {
+impl<S, P, Req> ResponseFuture<S, P, Req, S::Future>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+    P: Inspect<Req>,
+{
     #[inline]
-    pub(crate) fn new(
-        layer: &CircuitBreakerLayer<P>,
+    pub(super) fn new(
+        CircuitBreaker { inner, layer }: &mut CircuitBreaker<S, P>,
         request: Req,
-        send: impl FnOnce(Req) -> Dispatch<S, Req, S::Future>,
     ) -> Self {
         let protocol = layer.protocol.clone();
         match layer.circuit.admit() {
             Ok(ticket) => {
                 let mut permit =
                     Permit::new(&layer.circuit, ticket, Limits::stated_by(&request, &protocol));
-                Self { attempt: permit.run(|| send(request)), permit: Some(permit), protocol }
+                Self {
+                    attempt: permit.run(|| Dispatch::now(inner, request, &protocol)),
+                    permit: Some(permit),
+                    protocol,
+                }
             }
             Err(rejection) => {
                 Self { attempt: Dispatch::Refused(rejection), permit: None, protocol }

@@ -111,9 +111,9 @@ impl<S, P: Clone> Layer<S> for CircuitBreakerLayer<P> {
 #[must_use]
 pub struct CircuitBreakerBuilder<P> {
     protocol: P,
-    name: Arc<str>,
-    settings: Settings,
-    reporter: Reporter,
+    pub(crate) name: Arc<str>,
+    pub(crate) settings: Settings,
+    pub(crate) reporter: Reporter,
     seed: Option<u64>,
 }
 
@@ -190,5 +190,22 @@ impl<P> CircuitBreakerBuilder<P> {
             protocol,
             circuit: Shared::new(Circuit::new(machine, name, reporter)),
         })
+    }
+}
+
+#[cfg(feature = "policy")]
+impl CircuitBreakerLayer {
+    /// Takes the settings of a builder that is known to be valid, and keeps the state.
+    pub(crate) fn reconfigure(&self, builder: &CircuitBreakerBuilder<OnError>) {
+        self.circuit.change(|machine, now| machine.reconfigure(builder.settings.clone(), now));
+    }
+
+    /// The same state, for another protocol.
+    #[inline]
+    pub(crate) fn wrap<S, P>(&self, inner: S, protocol: P) -> CircuitBreaker<S, P> {
+        CircuitBreaker {
+            inner,
+            layer: CircuitBreakerLayer { protocol, circuit: self.circuit.clone() },
+        }
     }
 }

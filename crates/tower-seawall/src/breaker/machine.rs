@@ -22,13 +22,13 @@ const TIME_TO_END_OUTAGE: Duration = Duration::from_secs(30);
 const WAIT_FOR_PROBE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Settings {
-    pub(super) trip: Trip,
-    pub(super) cooldown: Cooldown,
-    pub(super) probes: usize,
-    pub(super) concurrent_probes: usize,
-    pub(super) probe_timeout: Duration,
-    pub(super) dry_run: bool,
+pub(crate) struct Settings {
+    pub(crate) trip: Trip,
+    pub(crate) cooldown: Cooldown,
+    pub(crate) probes: usize,
+    pub(crate) concurrent_probes: usize,
+    pub(crate) probe_timeout: Duration,
+    pub(crate) dry_run: bool,
 }
 
 /// Proof of admission, which comes back with the call's outcome.
@@ -232,6 +232,25 @@ impl Machine {
 
     pub(super) fn reset(&mut self, now: Instant) -> Option<Transition> {
         self.enter(closed(&self.settings.trip, None), Reason::Reset, now)
+    }
+
+    /// Changes the settings and keeps the state. New rules start with nothing counted, and a
+    /// cooldown under way is cut to the longest that the new settings allow.
+    #[cfg(feature = "policy")]
+    pub(super) fn reconfigure(&mut self, settings: Settings, now: Instant) -> Option<Transition> {
+        let old = std::mem::replace(&mut self.settings, settings);
+        match &mut self.phase {
+            Phase::ForcedOpen | Phase::ForcedClosed => {}
+            _ if self.settings.trip.rules.is_empty() => return self.reset(now),
+            Phase::Closed { recovering, .. } if old.trip != self.settings.trip => {
+                self.phase = closed(&self.settings.trip, *recovering);
+            }
+            Phase::Open { until, .. } => {
+                *until = after(now, self.settings.cooldown.longest()).min(*until)
+            }
+            Phase::Closed { .. } | Phase::HalfOpen { .. } => {}
+        }
+        None
     }
 
     fn enter(&mut self, phase: Phase, reason: Reason, time: Instant) -> Option<Transition> {

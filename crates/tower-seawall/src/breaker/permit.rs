@@ -123,6 +123,10 @@ impl Permit {
 }
 
 impl Hold for Permit {
+    fn outlasts_head(&self) -> bool {
+        self.circuit.is_some()
+    }
+
     #[inline]
     fn settle(mut self, judge: impl FnOnce() -> Health) -> Option<Self> {
         self.report(judge);

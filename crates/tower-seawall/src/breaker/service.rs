@@ -7,7 +7,7 @@ use tower_service::Service;
 use super::{CircuitBreakerLayer, Permit, ResponseFuture};
 use crate::{
     BoxError, Error, OnError,
-    plumbing::{Dispatch, inner_accessors},
+    plumbing::inner_accessors,
     protocol::{Classify, Inspect},
 };
 
@@ -35,9 +35,6 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let protocol = &self.layer.protocol;
-        ResponseFuture::new(&self.layer, request, |request| {
-            Dispatch::now(&mut self.inner, request, protocol)
-        })
+        ResponseFuture::new(self, request)
     }
 }

@@ -74,6 +74,12 @@ impl Trip {
         self
     }
 
+    /// The rule of a breaker that is turned off.
+    #[cfg(feature = "policy")]
+    pub(crate) fn never() -> Self {
+        Self { rules: Vec::new() }
+    }
+
     fn only(rule: Rule) -> Self {
         Self { rules: vec![rule] }
     }

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use tower_layer::Layer;
 
-use super::{Bulkhead, slots::Slots};
+use super::{
+    Bulkhead,
+    slots::{Settings, Slots},
+};
 use crate::{
     OnError,
     event::{Event, Reporter},
@@ -24,6 +27,7 @@ pub struct BulkheadLayer<P = OnError> {
 
 /// A bulkhead's use at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Snapshot {
     /// How many slots it has.
@@ -49,13 +53,8 @@ impl BulkheadLayer {
 impl<P: Protocol> BulkheadLayer<P> {
     /// Starts from `limit` slots and no queue, for the given [protocol](crate::protocol).
     pub fn builder(protocol: P, limit: usize) -> BulkheadBuilder<P> {
-        BulkheadBuilder {
-            protocol,
-            limit,
-            room: 0,
-            max_wait: Duration::MAX,
-            reporter: Reporter::default(),
-        }
+        let settings = Settings { limit, room: 0, max_wait: Duration::MAX, ends_at_head: false };
+        BulkheadBuilder { protocol, settings, reporter: Reporter::default() }
     }
 
     #[track_caller]
@@ -99,17 +98,22 @@ fn require_limit(limit: usize) -> Checked {
 #[must_use]
 pub struct BulkheadBuilder<P> {
     protocol: P,
-    limit: usize,
-    room: usize,
-    max_wait: Duration,
-    reporter: Reporter,
+    pub(crate) settings: Settings,
+    pub(crate) reporter: Reporter,
 }
 
 impl<P> BulkheadBuilder<P> {
+    /// How many calls may be in flight at once.
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.settings.limit = limit;
+        self
+    }
+
     /// Lets up to `length` calls wait for a slot, first in first out, each for at most `max_wait`.
     /// No call waits past its deadline.
-    pub fn queue(self, length: usize, max_wait: Duration) -> Self {
-        Self { room: length, max_wait, ..self }
+    pub fn queue(mut self, length: usize, max_wait: Duration) -> Self {
+        (self.settings.room, self.settings.max_wait) = (length, max_wait);
+        self
     }
 
     /// Names the dependency in errors and logs.
@@ -126,12 +130,23 @@ impl<P> BulkheadBuilder<P> {
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<BulkheadLayer<P>> {
-        let Self { protocol, limit, room, max_wait, reporter } = self;
-        require_limit(limit)?;
-        require_time("bulkhead.max_wait", max_wait)?;
-        Ok(BulkheadLayer {
-            protocol,
-            slots: Shared::new(Slots::new(limit, room, max_wait, reporter)),
-        })
+        let Self { protocol, settings, reporter } = self;
+        require_limit(settings.limit)?;
+        require_time("bulkhead.max_wait", settings.max_wait)?;
+        Ok(BulkheadLayer { protocol, slots: Shared::new(Slots::new(settings, reporter)) })
+    }
+}
+
+#[cfg(feature = "policy")]
+impl BulkheadLayer {
+    /// Takes the settings of a builder that is known to be valid. Calls in flight keep their slots.
+    pub(crate) fn reconfigure(&self, builder: &BulkheadBuilder<OnError>) {
+        self.slots.reconfigure(builder.settings);
+    }
+
+    /// The same slots, for another protocol.
+    #[inline]
+    pub(crate) fn wrap<S, P>(&self, inner: S, protocol: P) -> Bulkhead<S, P> {
+        Bulkhead { inner, layer: BulkheadLayer { protocol, slots: self.slots.clone() } }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     sync::{
         Mutex,
         atomic::{
-            AtomicUsize,
+            AtomicBool, AtomicUsize,
             Ordering::{AcqRel, Acquire, Relaxed},
         },
     },
@@ -16,7 +16,7 @@ use std::{
 use super::Snapshot;
 use crate::{
     Error, ErrorKind,
-    event::Reporter,
+    event::{Level, Reporter},
     plumbing::{Shared, lock},
     protocol::Hold,
 };
@@ -26,12 +26,23 @@ use crate::{
 const WAITERS: usize = 1;
 const ONE_SLOT: usize = 2;
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) limit: usize,
+    /// The queue's greatest length.
+    pub(crate) room: usize,
+    pub(crate) max_wait: Duration,
+    /// Frees each slot at the response's head, and not at the end of its body.
+    pub(crate) ends_at_head: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Slots {
     taken: AtomicUsize,
     limit: AtomicUsize,
-    /// The queue's greatest length. It is outside the lock so that a plain rejection takes none.
+    /// Outside the lock, so that a plain rejection takes none.
     room: AtomicUsize,
+    ends_at_head: AtomicBool,
     queue: Mutex<Queue>,
     reporter: Reporter,
 }
@@ -51,11 +62,15 @@ pub(super) enum Admission {
 }
 
 impl Slots {
-    pub(super) fn new(limit: usize, room: usize, max_wait: Duration, reporter: Reporter) -> Self {
+    pub(super) fn new(
+        Settings { limit, room, max_wait, ends_at_head }: Settings,
+        reporter: Reporter,
+    ) -> Self {
         Self {
             taken: AtomicUsize::new(0),
             limit: AtomicUsize::new(limit),
             room: AtomicUsize::new(room),
+            ends_at_head: AtomicBool::new(ends_at_head),
             queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_wait }),
             reporter,
         }
@@ -64,7 +79,7 @@ impl Slots {
     #[inline]
     pub(super) fn admit(this: &Shared<Self>) -> Admission {
         if this.take_unless(WAITERS) {
-            Admission::Now(Slot(this.clone()))
+            Admission::Now(Slot::new(this.clone()))
         } else {
             Self::enqueue(this)
         }
@@ -94,6 +109,7 @@ impl Slots {
         queue.waiting.insert(number, Waker::noop().clone());
         this.taken.fetch_or(WAITERS, AcqRel);
         drop(queue);
+        this.reporter.gauge(|| Level::Queued(1));
         // A slot may have come free before the flag was set.
         this.serve_queue();
         Admission::Queued(Place { slots: Some(this.clone()), number }, max_wait)
@@ -133,6 +149,15 @@ impl Slots {
         self.serve_queue();
     }
 
+    /// Calls that are already waiting keep their places and their time limits.
+    #[cfg(feature = "policy")]
+    pub(super) fn reconfigure(&self, Settings { limit, room, max_wait, ends_at_head }: Settings) {
+        lock(&self.queue).max_wait = max_wait;
+        self.room.store(room, Relaxed);
+        self.ends_at_head.store(ends_at_head, Relaxed);
+        self.resize(limit);
+    }
+
     pub(super) fn snapshot(&self) -> Snapshot {
         Snapshot {
             limit: self.limit.load(Relaxed),
@@ -150,11 +175,24 @@ impl Slots {
 #[derive(Debug)]
 pub struct Slot(Shared<Slots>);
 
-impl Hold for Slot {}
+impl Slot {
+    #[inline]
+    fn new(slots: Shared<Slots>) -> Self {
+        slots.reporter.gauge(|| Level::SlotsInUse(1));
+        Self(slots)
+    }
+}
+
+impl Hold for Slot {
+    fn outlasts_head(&self) -> bool {
+        !self.0.ends_at_head.load(Relaxed)
+    }
+}
 
 impl Drop for Slot {
     #[inline]
     fn drop(&mut self) {
+        self.0.reporter.gauge(|| Level::SlotsInUse(-1));
         self.0.release();
     }
 }
@@ -179,7 +217,8 @@ impl Place {
             std::mem::swap(stored, &mut waker);
             return Poll::Pending;
         }
-        Poll::Ready(Slot(self.slots.take().expect("the place is still held")))
+        self.slots().reporter.gauge(|| Level::Queued(-1));
+        Poll::Ready(Slot::new(self.slots.take().expect("the place is still held")))
     }
 }
 
@@ -190,6 +229,7 @@ impl Drop for Place {
         let waker = queue.waiting.remove(&self.number);
         slots.note_if_empty(&queue);
         drop(queue);
+        slots.reporter.gauge(|| Level::Queued(-1));
         if waker.is_none() {
             slots.release();
         }

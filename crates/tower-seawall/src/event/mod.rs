@@ -27,7 +27,10 @@ use std::{fmt, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 pub use self::subscription::Subscription;
-pub(crate) use self::{reporter::Reporter, subscription::Publisher};
+pub(crate) use self::{
+    reporter::{Level, Reporter},
+    subscription::Publisher,
+};
 use crate::ErrorKind;
 
 /// Something that a layer did. A healthy call causes none.
@@ -77,6 +80,7 @@ macro_rules! words {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
         pub enum $name {
             $($(#[$doc])* $variant,)*
         }

@@ -10,11 +10,21 @@ use crate::{Error, plumbing::opaque_debug};
 
 type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 
+/// A change that is too frequent to be an event, and that only a gauge wants to know.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+pub(crate) enum Level {
+    SlotsInUse(i8),
+    Queued(i8),
+    BudgetLeft(f64),
+}
+
 /// A layer's name and listeners.
 #[derive(Clone, Default)]
 pub(crate) struct Reporter {
     pub(crate) name: Option<Arc<str>>,
     listeners: Vec<Listener>,
+    pub(crate) gauges: Option<Arc<dyn Fn(Level) + Send + Sync>>,
 }
 
 opaque_debug!(Reporter);
@@ -31,6 +41,20 @@ impl Reporter {
                 tracing::error!(name = self.name.as_deref(), "an event listener panicked");
             }
         }
+    }
+
+    #[inline]
+    pub(crate) fn gauge(&self, level: impl FnOnce() -> Level) {
+        if let Some(gauges) = &self.gauges {
+            gauges(level());
+        }
+    }
+
+    /// Adds all that `other` reports to.
+    #[cfg(feature = "policy")]
+    pub(crate) fn extend(&mut self, other: &Self) {
+        self.listeners.extend_from_slice(&other.listeners);
+        (self.name, self.gauges) = (other.name.clone(), other.gauges.clone());
     }
 
     /// Names and reports a rejection.

@@ -13,7 +13,7 @@ use crate::{
     Error, Health, Verdict,
     http::{
         Defaults, GaveUp, HttpRequest, HttpResponse, Options, RepeatableRequest, RequestHead,
-        Values, Wire, explain_timeout, judge_head, judge_transport, protocol_forms,
+        Values, Wire, explain_timeout, hold_from_head, judge_head, judge_transport, protocol_forms,
     },
     protocol::{Classify, Hold, Inspect, Protocol, Repeat},
 };
@@ -22,12 +22,12 @@ static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rp
 
 /// The [protocol](crate::protocol) for gRPC. See the [module's docs](crate::grpc) for its verdicts.
 #[derive(Clone, Debug)]
-pub struct Grpc(Options<Own>);
+pub struct Grpc(pub(crate) Options<Own>);
 
 type Classifier = dyn Fn(Result<&HeaderMap, &Error>) -> Option<Verdict> + Send + Sync;
 
 #[derive(Clone)]
-struct Own {
+pub(crate) struct Own {
     classify: Option<Arc<Classifier>>,
 }
 
@@ -196,7 +196,7 @@ impl<Res: HttpResponse> Classify<Res> for Grpc {
         let awaits_trailers =
             response.status().is_success() && Code::read(response.headers()).is_none();
         let judge = || Classify::classify(self, Ok(&response)).health;
-        let hold = if awaits_trailers { Some(hold) } else { hold.settle(judge) };
+        let hold = hold_from_head(hold, awaits_trailers, judge);
         response.hold(self, hold)
     }
 

@@ -10,7 +10,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
 use super::Wire;
-use crate::{BoxError, Error, plumbing::opaque_debug, protocol::Hold};
+use crate::{BoxError, Error, Health, plumbing::opaque_debug, protocol::Hold};
 
 /// A response's body, unchanged, together with what one layer holds until it ends.
 #[pin_project]
@@ -34,12 +34,26 @@ impl<B: Body, P: Wire, H: Hold> ResponseBody<B, P, H> {
     }
 }
 
+/// What is left of `hold` after the head. Unless the outcome `is_open`, it is settled now, so that a
+/// failure's body holds nothing back.
+#[inline]
+pub(crate) fn hold_from_head<H: Hold>(
+    hold: H,
+    is_open: bool,
+    judge: impl FnOnce() -> Health,
+) -> Option<H> {
+    if is_open && hold.outlasts_head() { Some(hold) } else { hold.settle(judge) }
+}
+
 pub(super) fn end<H: Hold>(
     hold: &mut Option<H>,
     protocol: &impl Wire,
     how: Result<Option<&HeaderMap>, &Error>,
 ) {
-    if let Some(hold) = hold.take() {
+    if let Some(mut hold) = hold.take() {
+        if let Ok(Some(trailers)) = how {
+            hold.note_trailers(trailers);
+        }
         hold.settle(|| protocol.judge_body(how));
     }
 }

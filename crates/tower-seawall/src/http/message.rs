@@ -57,6 +57,11 @@ pub trait RepeatableRequest: HttpRequest + Sized {
     /// Whether `spare` can still give another request.
     fn can_repeat(spare: &Self::Spare) -> bool;
 
+    /// Has a streaming body report its progress, and says what is known of the body.
+    #[doc(hidden)]
+    #[cfg(feature = "policy")]
+    fn watch_upload(&mut self) -> crate::timeout::Upload;
+
     /// Another request like the first.
     fn repeat(spare: &mut Self::Spare) -> Option<Self>;
 }
@@ -129,6 +134,11 @@ impl<B: RepeatableBody> RepeatableRequest for http::Request<B> {
 
     fn can_repeat(spare: &Self::Spare) -> bool {
         B::can_repeat(spare.body())
+    }
+
+    #[cfg(feature = "policy")]
+    fn watch_upload(&mut self) -> crate::timeout::Upload {
+        self.body_mut().watch_upload()
     }
 
     fn repeat(spare: &mut Self::Spare) -> Option<Self> {

@@ -156,6 +156,11 @@ impl<'a> RepeatableRequest for Outgoing<'a> {
         Request::can_repeat(spare)
     }
 
+    #[cfg(feature = "policy")]
+    fn watch_upload(&mut self) -> crate::timeout::Upload {
+        self.request.watch_upload()
+    }
+
     fn repeat((spare, extensions, next): &mut Self::Spare) -> Option<Self> {
         Some(Self {
             request: Request::repeat(spare)?,

@@ -47,9 +47,13 @@ mod replay;
 mod reqwest;
 mod retry_after;
 mod transport;
+#[cfg(feature = "policy")]
+mod upload;
 
 #[cfg(feature = "reqwest-middleware")]
 pub use self::middleware::{Forward, Outgoing, ReqwestMiddleware};
+#[cfg(any(feature = "grpc", feature = "policy"))]
+pub(crate) use self::options::{Defaults, Options};
 pub(crate) use self::retry_after::digits;
 pub use self::{
     body::ResponseBody,
@@ -61,8 +65,9 @@ pub use self::{
 };
 #[cfg(feature = "grpc")]
 pub(crate) use self::{
+    body::hold_from_head,
     classify::judge_head,
-    options::{Defaults, Options, Values},
+    options::Values,
     transport::{explain_timeout, judge_transport},
 };
 pub(crate) use self::{

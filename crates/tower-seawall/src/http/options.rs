@@ -18,13 +18,21 @@ pub(crate) struct Values<T> {
     pub(crate) retry_server_errors: bool,
     pub(crate) replay_limit: usize,
     idempotent: Vec<Arc<RequestTest>>,
+    /// What a route says of all its requests.
+    pub(crate) route_idempotent: Option<bool>,
     /// The settings of this protocol alone.
     pub(crate) own: T,
 }
 
 impl<T> Values<T> {
     pub(crate) const fn with(own: T) -> Self {
-        Self { retry_server_errors: false, replay_limit: 256 * 1024, idempotent: Vec::new(), own }
+        Self {
+            retry_server_errors: false,
+            replay_limit: 256 * 1024,
+            idempotent: Vec::new(),
+            route_idempotent: None,
+            own,
+        }
     }
 
     pub(crate) fn add_idempotent(
@@ -34,17 +42,19 @@ impl<T> Values<T> {
         self.idempotent.push(Arc::new(test));
     }
 
-    /// What the request's extension says or, without one, whether anything vouches for it.
+    /// What the request's extension says, or else its route, or else whether anything vouches for it.
     #[inline]
     pub(crate) fn is_idempotent(
         &self,
         request: &impl RequestHead,
         by_protocol: impl FnOnce() -> bool,
     ) -> bool {
-        match request.extensions().and_then(|extensions| extensions.get()) {
-            Some(&Idempotent(said)) => said,
-            None => by_protocol() || self.idempotent.iter().any(|test| test(request)),
-        }
+        let said = request
+            .extensions()
+            .and_then(|extensions| extensions.get())
+            .map(|&Idempotent(said)| said);
+        said.or(self.route_idempotent)
+            .unwrap_or_else(|| by_protocol() || self.idempotent.iter().any(|test| test(request)))
     }
 }
 

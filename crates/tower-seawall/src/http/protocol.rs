@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName, Method, StatusCode, header::CONTENT_TYPE};
 
 use super::{
     GaveUp, HttpRequest, HttpResponse, RepeatableRequest, RequestHead, ResponseHead, Wire,
+    body::hold_from_head,
     classify::judge_head,
     digits,
     options::{Defaults, Options, Values},
@@ -19,12 +20,12 @@ use crate::{
 
 /// The [protocol](crate::protocol) for HTTP. See the [module's docs](crate::http) for its verdicts.
 #[derive(Clone, Debug)]
-pub struct Http(Options<Own>);
+pub struct Http(pub(crate) Options<Own>);
 
 type Classifier = dyn Fn(Result<&dyn ResponseHead, &Error>) -> Option<Verdict> + Send + Sync;
 
 #[derive(Clone)]
-struct Own {
+pub(crate) struct Own {
     redirects_off: bool,
     unprocessed: Vec<StatusCode>,
     deadline_header: Option<HeaderName>,
@@ -223,7 +224,8 @@ impl<Res: HttpResponse> Classify<Res> for Http {
 
     #[inline]
     fn hold<H: Hold>(&self, response: Res, hold: H) -> Self::Held<H> {
-        let hold = Classify::classify(self, Ok(&response)).settle_at_head(hold);
+        let verdict = Classify::classify(self, Ok(&response));
+        let hold = hold_from_head(hold, verdict == Verdict::SUCCESS, || verdict.health);
         response.hold(self, hold)
     }
 

@@ -204,16 +204,8 @@ where
 
     fn size_hint(&self) -> SizeHint {
         let tape = lock(&self.tape);
-        let on_tape = tape.recorded.saturating_sub(self.played);
-        if matches!(tape.source, Source::Ended) {
-            return SizeHint::with_exact(on_tape);
-        }
-        let mut hint = SizeHint::new();
-        hint.set_lower(tape.unread.lower().saturating_add(on_tape));
-        if let Some(upper) = tape.unread.upper() {
-            hint.set_upper(upper.saturating_add(on_tape));
-        }
-        hint
+        let on_tape = SizeHint::with_exact(tape.recorded.saturating_sub(self.played));
+        if matches!(tape.source, Source::Ended) { on_tape } else { on_tape + tape.unread.clone() }
     }
 }
 

@@ -15,6 +15,8 @@ use http_body_util::{
 
 use super::recording::Recording;
 use crate::BoxError;
+#[cfg(feature = "policy")]
+use crate::timeout::Upload;
 
 /// A request body that a retry can send again.
 ///
@@ -34,12 +36,19 @@ pub trait RepeatableBody: Sized {
     /// Whether `spare` can still give another body.
     fn can_repeat(spare: &Self::Spare) -> bool;
 
+    /// Has a stream report its progress, and says what is known of the body.
+    #[doc(hidden)]
+    #[cfg(feature = "policy")]
+    fn watch_upload(&mut self) -> Upload {
+        Upload::InMemory(0)
+    }
+
     /// Another body like the first.
     fn repeat(spare: &Self::Spare) -> Option<Self>;
 }
 
 macro_rules! repeat_by_cloning {
-    ($([$($generics:tt)*] $body:ty),*) => {$(
+    ($([$($generics:tt)*] $body:ty => $length:expr),* $(,)?) => {$(
         impl<$($generics)*> RepeatableBody for $body {
             type Spare = Self;
 
@@ -51,6 +60,11 @@ macro_rules! repeat_by_cloning {
                 true
             }
 
+            #[cfg(feature = "policy")]
+            fn watch_upload(&mut self) -> Upload {
+                Upload::InMemory($length(&*self))
+            }
+
             fn repeat(spare: &Self) -> Option<Self> {
                 Some(spare.clone())
             }
@@ -58,7 +72,14 @@ macro_rules! repeat_by_cloning {
     )*};
 }
 
-repeat_by_cloning!([] (), [] String, [] Vec<u8>, [] Bytes, [D] Empty<D>, [D: Buf + Clone] Full<D>);
+repeat_by_cloning!(
+    [] () => |_| 0,
+    [] String => String::len,
+    [] Vec<u8> => Vec::len,
+    [] Bytes => Bytes::len,
+    [D] Empty<D> => |_| 0,
+    [D: Buf + Clone] Full<D> => |body: &Self| body.size_hint().lower() as usize,
+);
 
 /// `$rebuild` puts a recording's playback back into the body's own type.
 macro_rules! repeat_by_recording {
@@ -78,6 +99,11 @@ macro_rules! repeat_by_recording {
 
             fn can_repeat(spare: &Self::Spare) -> bool {
                 spare.as_ref().is_none_or(Recording::can_replay)
+            }
+
+            #[cfg(feature = "policy")]
+            fn watch_upload(&mut self) -> Upload {
+                super::upload::watch(self, $rebuild)
             }
 
             fn repeat(spare: &Self::Spare) -> Option<Self> {

@@ -57,6 +57,16 @@ impl RepeatableRequest for Request {
         recording.as_ref().is_none_or(Body::can_repeat)
     }
 
+    #[cfg(feature = "policy")]
+    fn watch_upload(&mut self) -> crate::timeout::Upload {
+        use crate::timeout::Upload;
+        // reqwest can follow a 307 only with a body that is still in memory, so that one stays so.
+        self.body_mut().as_mut().map_or(Upload::InMemory(0), |body| match body.as_bytes() {
+            Some(bytes) => Upload::InMemory(bytes.len()),
+            None => body.watch_upload(),
+        })
+    }
+
     fn repeat((copy, recording): &mut Self::Spare) -> Option<Self> {
         let mut request = copy.try_clone()?;
         if let Some(recording) = recording {

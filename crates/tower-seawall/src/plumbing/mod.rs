@@ -1,5 +1,7 @@
 //! Mechanisms that every pattern uses, and that keep a healthy call cheap.
 
+pub(crate) mod clock;
+
 mod dispatch;
 mod shared;
 mod timer;

@@ -37,6 +37,8 @@ enum Curve {
 ///
 /// Below, `v` is the wait before jitter. No jitter takes a wait past the backoff's cap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Deserialize), serde(rename_all = "lowercase"))]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum Jitter {
     /// From 0 to `v`. It spreads load best.
     #[default]

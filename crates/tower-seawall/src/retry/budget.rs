@@ -63,18 +63,20 @@ impl Budget {
         self.deposit(TOKEN);
     }
 
+    /// Earns a success's share, and says whether there was room for it.
     #[inline]
-    pub(crate) fn reward(&self) {
-        self.deposit(self.0.per_success);
+    pub(crate) fn reward(&self) -> bool {
+        self.deposit(self.0.per_success)
     }
 
     #[inline]
-    fn deposit(&self, amount: u64) {
+    fn deposit(&self, amount: u64) -> bool {
         let capacity = self.0.capacity;
         // A full budget is the usual case, and needs no write.
-        let _ = self.0.balance.fetch_update(Relaxed, Relaxed, |balance| {
+        let add = |balance: u64| {
             (balance < capacity).then(|| balance.saturating_add(amount).min(capacity))
-        });
+        };
+        self.0.balance.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
     fn trickle(&self, now: Instant) {
@@ -140,5 +142,21 @@ impl BudgetBuilder {
             per_second: self.per_second,
             trickled: Mutex::new(None),
         })))
+    }
+}
+
+#[cfg(feature = "policy")]
+impl BudgetBuilder {
+    /// The budget that replaces `old`: itself if nothing has changed, or else one as far from full.
+    pub(crate) fn rebuild(self, old: &Budget) -> Checked<Budget> {
+        let new = self.build()?;
+        let settings =
+            |Budget(account): &Budget| (account.capacity, account.per_success, account.per_second);
+        if settings(&new) == settings(old) {
+            return Ok(old.clone());
+        }
+        let spent = old.0.capacity.saturating_sub(millionths(old.available()));
+        new.0.balance.store(new.0.capacity.saturating_sub(spent), Relaxed);
+        Ok(new)
     }
 }

@@ -11,20 +11,20 @@ use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{
-    Retry, RetryLayer,
+    Budget, Retry, RetryLayer,
     plan::{Failure, Progress},
 };
 use crate::{
     BoxError, Error, Health, Resend, Verdict,
     context::{Limits, Mark},
-    event::{Event, NoRetry},
+    event::{Event, Level, NoRetry},
     plumbing::{Dispatch, Timer, after, opaque_debug},
     protocol::{Classify, Repeat},
 };
 
 type Outcome<S, Req> = Result<<S as Service<Req>>::Response, Error>;
 
-pub(crate) type FutureOf<S, P, Req> = ResponseFuture<
+pub(super) type FutureOf<S, P, Req> = ResponseFuture<
     S,
     P,
     Req,
@@ -110,8 +110,9 @@ where
             }
             let outcome = ready!(call.poll_attempt(attempt.as_mut(), cx));
             let verdict = call.layer.protocol.classify(outcome.as_ref());
-            if let (Health::Success, Some(budget)) = (verdict.health, call.layer.budget()) {
-                budget.reward();
+            if verdict.health == Health::Success && call.layer.budget().is_some_and(Budget::reward)
+            {
+                call.gauge_budget();
             }
             if outcome.is_ok() && verdict == Verdict::SUCCESS && !call.mark.is_set() {
                 return Poll::Ready(outcome);
@@ -186,6 +187,7 @@ where
         let now = Instant::now();
         match core.plan.decide(&mut progress, failure, now, &mut core.fork_random()) {
             Ok(delay) => {
+                self.gauge_budget();
                 core.reporter.report(&Event::Retrying { attempt: progress.attempts, delay });
                 let backoff = Some((Timer::default(), after(now, delay)));
                 self.retrying = Some(Box::new(Retrying { progress, last: Some(outcome), backoff }));
@@ -224,6 +226,13 @@ where
     fn refund(&self) {
         if let Some(budget) = self.layer.budget() {
             budget.refund();
+            self.gauge_budget();
+        }
+    }
+
+    fn gauge_budget(&self) {
+        if let Some(budget) = self.layer.budget() {
+            self.layer.core.reporter.gauge(|| Level::BudgetLeft(budget.available()));
         }
     }
 

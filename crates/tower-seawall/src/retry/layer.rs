@@ -8,7 +8,7 @@ use std::{
 use rand::SeedableRng;
 use tower_layer::Layer;
 
-use super::{Backoff, Budget, Retry, plan::Plan};
+use super::{Backoff, Budget, BudgetBuilder, Retry, plan::Plan};
 use crate::{
     OnError,
     event::{Event, Reporter},
@@ -55,10 +55,16 @@ impl<P: Protocol> RetryLayer<P> {
         let plan = Plan {
             max_attempts: 3,
             backoff: Backoff::default(),
-            budget: Some(Budget::default()),
+            budget: None,
             max_hint: Duration::from_secs(60),
         };
-        RetryBuilder { protocol, plan, reporter: Reporter::default(), seed: None }
+        RetryBuilder {
+            protocol,
+            plan,
+            own_budget: Some(Budget::builder()),
+            reporter: Reporter::default(),
+            seed: None,
+        }
     }
 
     pub(crate) fn with_defaults(protocol: P) -> Self {
@@ -84,8 +90,10 @@ impl<S, P: Clone> Layer<S> for RetryLayer<P> {
 #[must_use]
 pub struct RetryBuilder<P> {
     protocol: P,
-    plan: Plan,
-    reporter: Reporter,
+    pub(crate) plan: Plan,
+    /// Unless the plan has been given a budget, each layer that is built gets one of its own.
+    pub(crate) own_budget: Option<BudgetBuilder>,
+    pub(crate) reporter: Reporter,
     seed: Option<u64>,
 }
 
@@ -104,7 +112,7 @@ impl<P> RetryBuilder<P> {
 
     /// The budget to draw on, which other layers may share. `None` lets an outage multiply the load.
     pub fn budget(mut self, budget: impl Into<Option<Budget>>) -> Self {
-        self.plan.budget = budget.into();
+        (self.plan.budget, self.own_budget) = (budget.into(), None);
         self
     }
 
@@ -135,10 +143,31 @@ impl<P> RetryBuilder<P> {
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<RetryLayer<P>> {
-        let Self { protocol, plan, reporter, seed } = self;
+        let Self { protocol, mut plan, own_budget, reporter, seed } = self;
+        plan.budget = own_budget.map(BudgetBuilder::build).transpose()?.or(plan.budget);
         require_count("retry.max_attempts", plan.max_attempts as usize, 3)?;
         plan.backoff.check()?;
         let random = Mutex::new(plumbing::random(seed));
         Ok(RetryLayer { protocol, core: Shared::new(Core { plan, reporter, random }) })
+    }
+}
+
+#[cfg(feature = "policy")]
+impl<P> RetryBuilder<P> {
+    /// Makes the layer that replaces `old`, with the tokens that it has left.
+    pub(crate) fn rebuild(self, old: &RetryLayer<P>) -> Checked<RetryLayer<P>> {
+        match (self.own_budget, old.core.plan.budget.as_ref()) {
+            (Some(settings), Some(old)) => self.budget(settings.rebuild(old)?).build(),
+            _ => self.build(),
+        }
+    }
+}
+
+#[cfg(feature = "policy")]
+impl RetryLayer {
+    /// The same settings and budget, for another protocol.
+    #[inline]
+    pub(crate) fn wrap<S, P>(&self, inner: S, protocol: P) -> Retry<S, P> {
+        Retry { inner, layer: RetryLayer { protocol, core: self.core.clone() } }
     }
 }

@@ -25,6 +25,8 @@ mod layer;
 mod plan;
 mod service;
 
+#[cfg(feature = "policy")]
+pub(crate) use self::service::CallOnce;
 pub use self::{
     backoff::{Backoff, Jitter},
     budget::{Budget, BudgetBuilder},

@@ -10,11 +10,11 @@ use crate::{Hint, Resend, Verdict, event::NoRetry, plumbing::after};
 
 /// A layer's settings.
 #[derive(Clone, Debug)]
-pub(super) struct Plan {
-    pub(super) max_attempts: u32,
-    pub(super) backoff: Backoff,
-    pub(super) budget: Option<Budget>,
-    pub(super) max_hint: Duration,
+pub(crate) struct Plan {
+    pub(crate) max_attempts: u32,
+    pub(crate) backoff: Backoff,
+    pub(crate) budget: Option<Budget>,
+    pub(crate) max_hint: Duration,
 }
 
 /// How far one call has got.

@@ -38,3 +38,22 @@ where
         ResponseFuture::new(self.clone(), request)
     }
 }
+
+/// A call that uses up its service, which saves the retry from cloning it.
+#[cfg(feature = "policy")]
+pub trait CallOnce<Req>: Service<Req> {
+    /// Makes the call.
+    fn call_once(self, request: Req) -> Self::Future;
+}
+
+#[cfg(feature = "policy")]
+impl<S, P, Req> CallOnce<Req> for Retry<S, P>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+    P: Repeat<Req> + Classify<S::Response>,
+{
+    #[inline]
+    fn call_once(self, request: Req) -> Self::Future {
+        ResponseFuture::new(self, request)
+    }
+}

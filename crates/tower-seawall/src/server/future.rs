@@ -60,6 +60,7 @@ where
                         protocol.clone(),
                         limits,
                         Idle::Unlimited,
+                        None,
                         now,
                     )
                 };

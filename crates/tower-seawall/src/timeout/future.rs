@@ -2,6 +2,7 @@
 
 use std::{
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -9,7 +10,7 @@ use pin_project::pin_project;
 use tokio::time::Instant;
 use tower_service::Service;
 
-use super::{BodyWatch, watch::Idle};
+use super::{BodyWatch, Restart, watch::Idle};
 use crate::{
     BoxError, Error,
     context::Limits,
@@ -25,6 +26,7 @@ pub struct ResponseFuture<S, P, Req, F> {
     attempt: Dispatch<S, Req, F>,
     /// This layer's own. They are joined with the context's at each poll.
     limits: Limits,
+    restart: Option<Arc<Restart>>,
     timer: Timer,
     idle: Idle,
     protocol: P,
@@ -44,6 +46,7 @@ where
         protocol: P,
         limits: Limits,
         idle: Idle,
+        restart: Option<Arc<Restart>>,
         now: Instant,
     ) -> Self {
         let joined = limits.joined();
@@ -52,7 +55,7 @@ where
         } else {
             joined.install(|| Dispatch::now(inner, request, &protocol))
         };
-        Self { attempt, limits, timer: Timer::default(), idle, protocol }
+        Self { attempt, limits, restart, timer: Timer::default(), idle, protocol }
     }
 }
 
@@ -66,6 +69,9 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
+        if let Some(restart) = this.restart {
+            restart.extend(&mut this.limits.head);
+        }
         let (protocol, limits) = (&*this.protocol, this.limits.joined());
         if let Poll::Ready(outcome) = limits.install(|| this.attempt.as_mut().poll(cx, protocol)) {
             *this.timer = Timer::default();

@@ -1,10 +1,10 @@
 //! The timeout layer and its builder.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tower_layer::Layer;
 
-use super::{Timeout, watch::Idle};
+use super::{Restart, Timeout, watch::Idle};
 use crate::{
     OnError, Standard,
     plumbing::opaque_debug,
@@ -18,8 +18,9 @@ pub struct TimeoutLayer<P = OnError, F = Standard> {
     pub(super) protocol: P,
     pub(super) limit: Duration,
     pub(super) per_request: F,
-    pub(super) idle: Idle,
+    pub(crate) idle: Idle,
     pub(super) deadline: Option<Duration>,
+    pub(crate) restart: Option<Arc<Restart>>,
 }
 
 opaque_debug!(TimeoutLayer<P, F>);
@@ -38,7 +39,14 @@ impl<P: Protocol> TimeoutLayer<P> {
     }
 
     pub(crate) fn with_defaults(protocol: P, limit: Duration) -> Self {
-        Self { protocol, limit, per_request: Standard, idle: Idle::Standard, deadline: None }
+        Self {
+            protocol,
+            limit,
+            per_request: Standard,
+            idle: Idle::Standard,
+            deadline: None,
+            restart: None,
+        }
     }
 }
 
@@ -61,8 +69,8 @@ impl<P, F> TimeoutBuilder<P, F> {
     where
         G: Fn(&Req) -> Option<Duration> + Clone,
     {
-        let TimeoutLayer { protocol, limit, idle, deadline, .. } = self.0;
-        TimeoutBuilder(TimeoutLayer { protocol, limit, per_request, idle, deadline })
+        let TimeoutLayer { protocol, limit, idle, deadline, restart, .. } = self.0;
+        TimeoutBuilder(TimeoutLayer { protocol, limit, per_request, idle, deadline, restart })
     }
 
     /// How long a reader may wait for the next part of a response's body; `None` is for ever.

@@ -20,10 +20,15 @@
 
 mod future;
 mod layer;
+mod restart;
 mod service;
 mod watch;
 
-#[cfg(feature = "http")]
+pub(crate) use self::restart::Restart;
+#[cfg(feature = "policy")]
+#[doc(hidden)]
+pub use self::restart::{Progress, Upload};
+#[cfg(any(feature = "http", feature = "policy"))]
 pub(crate) use self::watch::Idle;
 pub use self::{
     future::ResponseFuture,

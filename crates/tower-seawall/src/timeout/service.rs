@@ -2,14 +2,13 @@
 
 use std::task::{Context, Poll};
 
-use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{BodyWatch, ResponseFuture, TimeoutLayer, layer::PerRequest};
 use crate::{
     BoxError, Error, OnError, Standard,
     context::{Deadline, Limits},
-    plumbing::{after, inner_accessors},
+    plumbing::{after, clock, inner_accessors},
     protocol::{Classify, Inspect},
 };
 
@@ -38,13 +37,21 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let TimeoutLayer { protocol, limit, per_request, idle, deadline } = &self.layer;
-        let now = Instant::now();
+        let TimeoutLayer { protocol, limit, per_request, idle, deadline, restart } = &self.layer;
+        let now = clock::take();
         let whole = [protocol.time_left(&request), *deadline].into_iter().flatten().min();
         let limits = Limits {
             head: Some(after(now, per_request.limit(&request).unwrap_or(*limit))),
             whole: whole.map(|left| Deadline::local(after(now, left))),
         };
-        ResponseFuture::new(&mut self.inner, request, protocol.clone(), limits, *idle, now)
+        ResponseFuture::new(
+            &mut self.inner,
+            request,
+            protocol.clone(),
+            limits,
+            *idle,
+            restart.clone(),
+            now,
+        )
     }
 }

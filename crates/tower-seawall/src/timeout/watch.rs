@@ -55,8 +55,13 @@ impl BodyWatch {
 
 impl Hold for BodyWatch {
     #[inline]
+    fn outlasts_head(&self) -> bool {
+        self.idle.is_some() || self.limits.whole.is_some()
+    }
+
+    #[inline]
     fn settle(self, _: impl FnOnce() -> Health) -> Option<Self> {
-        (self.idle.is_some() || self.limits.whole.is_some()).then_some(self)
+        self.outlasts_head().then_some(self)
     }
 
     fn poll_body<T>(

@@ -1,0 +1,199 @@
+//! A policy's settings once they are checked and every default is filled in.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Counts, Policy,
+    settings::{KeyLimits, Limit},
+};
+use crate::{
+    BulkheadLayer, CircuitBreakerLayer, OnError, RetryLayer,
+    breaker::{CircuitBreakerBuilder, Trip},
+    bulkhead::BulkheadBuilder,
+    event::Reporter,
+    retry::RetryBuilder,
+    setting::{Checked, require, require_count, require_time},
+    timeout::Idle,
+};
+
+const DEFAULT_ATTEMPT: Duration = Duration::from_secs(10);
+const DEFAULT_TOTAL: Duration = Duration::from_secs(30);
+
+/// Which end of a call a policy is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Side {
+    Client,
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    Server,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TimeLimit {
+    pub(super) limit: Duration,
+    /// A default gives way to uploads and to calls that cannot be repeated. A set limit is exact.
+    pub(super) is_default: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Blueprint {
+    pub(super) attempt: Option<TimeLimit>,
+    pub(super) total: Option<TimeLimit>,
+    pub(super) idle: Idle,
+    pub(super) deadline: Option<Duration>,
+    pub(super) counts: Counts,
+    pub(super) keys: Option<KeyLimits>,
+    /// A pattern that is off is still there, set so that it never acts. The stack then has one type,
+    /// and a reload can turn the pattern on.
+    pub(super) retry: RetryBuilder<OnError>,
+    pub(super) breaker: CircuitBreakerBuilder<OnError>,
+    pub(super) bulkhead: BulkheadBuilder<OnError>,
+    pub(super) has_breaker: bool,
+    pub(super) has_bulkhead: bool,
+}
+
+/// The layers that hold one key's state.
+#[derive(Clone, Debug)]
+pub(super) struct Instance {
+    pub(super) retry: RetryLayer,
+    pub(super) breaker: CircuitBreakerLayer,
+    pub(super) bulkhead: BulkheadLayer,
+}
+
+impl Blueprint {
+    pub(super) fn new(policy: &Policy, side: Side) -> Checked<Self> {
+        let is_client = side == Side::Client;
+        let (has_breaker, has_bulkhead) =
+            (policy.breaker.on.unwrap_or(is_client), policy.bulkhead.on != Some(false));
+        let mut retry = policy.retry.builder.clone();
+        let mut breaker = policy.breaker.builder.clone();
+        let mut bulkhead = policy.bulkhead.builder.clone();
+        (retry.clone().build()?, breaker.clone().build()?, bulkhead.clone().build()?);
+
+        if !policy.retry.on.unwrap_or(is_client) {
+            retry = retry.max_attempts(1).budget(None);
+        }
+        if !has_breaker {
+            breaker = breaker.trip(Trip::never());
+        }
+        if !has_bulkhead {
+            bulkhead = bulkhead.limit(usize::MAX);
+        }
+        breaker.name = policy.name.clone();
+        // Or clients that stop reading could hold every one of a server's default slots.
+        bulkhead.settings.ends_at_head =
+            !has_bulkhead || (!is_client && policy.bulkhead.on.is_none());
+
+        let attempt = time_limit("timeout.attempt", policy.attempt, DEFAULT_ATTEMPT)?;
+        let set_attempt = attempt
+            .filter(|attempt| !attempt.is_default)
+            .map_or(Duration::ZERO, |attempt| attempt.limit);
+        let all_attempts = set_attempt.saturating_mul(retry.plan.max_attempts);
+        let blueprint = Self {
+            attempt,
+            total: time_limit("timeout.total", policy.total, DEFAULT_TOTAL.max(all_attempts))?,
+            idle: match policy.body_idle {
+                Limit::Default => Idle::Standard,
+                Limit::Set(limit) => {
+                    require_time("timeout.body_idle", limit).map(|()| Idle::Exactly(limit))?
+                }
+                Limit::Off => Idle::Unlimited,
+            },
+            deadline: policy.deadline,
+            counts: policy.counts,
+            keys: policy.keys,
+            retry,
+            breaker,
+            bulkhead,
+            has_breaker,
+            has_bulkhead,
+        };
+        blueprint.check(policy, set_attempt).map(|()| blueprint)
+    }
+
+    /// Refuses what no single layer can: the policy's own settings, and contradictions.
+    fn check(&self, policy: &Policy, attempt: Duration) -> Checked {
+        if let Some(keys) = self.keys {
+            require_count("keys.max", keys.max, 1000)?;
+            require_time("keys.idle", keys.idle)?;
+        }
+        for status in &policy.tuning.unprocessed {
+            require(
+                (400..600).contains(status),
+                "retry.unprocessed",
+                status,
+                "statuses from 400 to 599, such as 429",
+            )?;
+        }
+        let queue = self.bulkhead.settings;
+        let max_wait =
+            Some(queue.max_wait).filter(|wait| self.has_bulkhead && *wait != Duration::MAX);
+        if let Some(wait) = max_wait {
+            require(
+                queue.room > 0,
+                "bulkhead.max_wait",
+                wait,
+                "bulkhead.queue too, or nothing ever waits",
+            )?;
+        }
+        let total = self.total.map(|total| total.limit);
+        for (field, limit) in [("timeout.total", total), ("timeout.deadline", self.deadline)] {
+            let Some(limit) = limit else { continue };
+            require_time(field, limit)?;
+            let advice = format_args!("at most {field}, which is {limit:?}");
+            require(attempt <= limit, "timeout.attempt", attempt, advice)?;
+            max_wait
+                .map_or(Ok(()), |wait| require(wait <= limit, "bulkhead.max_wait", wait, advice))?;
+        }
+        let wait_is_bounded = max_wait.or(total).or(self.deadline).is_some();
+        let advice = "bulkhead.max_wait or timeout.total too, or a call could wait for ever";
+        require(
+            !self.has_bulkhead || queue.room == 0 || wait_is_bounded,
+            "bulkhead.queue",
+            queue.room,
+            advice,
+        )
+    }
+
+    pub(super) fn instantiate(&self, reporter: &Reporter) -> Instance {
+        let (mut breaker, mut bulkhead) = (self.breaker.clone(), self.bulkhead.clone());
+        breaker.reporter.extend(reporter);
+        bulkhead.reporter.extend(reporter);
+        Instance {
+            retry: self.retry_for(reporter).build().expect(CHECKED),
+            breaker: breaker.build().expect(CHECKED),
+            bulkhead: bulkhead.build().expect(CHECKED),
+        }
+    }
+
+    /// These settings with the state of `old`.
+    pub(super) fn take_over(&self, old: &Instance, reporter: &Reporter) -> Instance {
+        old.breaker.reconfigure(&self.breaker);
+        old.bulkhead.reconfigure(&self.bulkhead);
+        Instance {
+            retry: self.retry_for(reporter).rebuild(&old.retry).expect(CHECKED),
+            ..old.clone()
+        }
+    }
+
+    fn retry_for(&self, reporter: &Reporter) -> RetryBuilder<OnError> {
+        let mut retry = self.retry.clone();
+        retry.reporter.extend(reporter);
+        retry
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        &self.breaker.name
+    }
+}
+
+const CHECKED: &str = "a blueprint's settings have been checked";
+
+fn time_limit(field: &'static str, limit: Limit, default: Duration) -> Checked<Option<TimeLimit>> {
+    Ok(match limit {
+        Limit::Default => Some(TimeLimit { limit: default, is_default: true }),
+        Limit::Set(limit) => {
+            require_time(field, limit).map(|()| Some(TimeLimit { limit, is_default: false }))?
+        }
+        Limit::Off => None,
+    })
+}

@@ -1,0 +1,264 @@
+//! From a file's tables to policies.
+
+use std::time::Duration;
+
+use super::{
+    format::{
+        BreakerTable, BulkheadTable, CooldownTable, PolicyFile, PolicyTable, RetryTable,
+        RouteTable, TimeoutTable, TripTable,
+    },
+    values::{Inherit, Switch, Time, TimeOr},
+};
+use crate::{
+    Policies, Policy,
+    breaker::{Cooldown, Trip, Window},
+    policy::{
+        InvalidPolicy, Route,
+        set::Place,
+        settings::{KeyLimits, Limit, Tuning},
+    },
+    retry::{Backoff, Budget, BudgetBuilder},
+    setting::{Checked, invalid},
+};
+
+/// The name of the policy in `[defaults]`.
+pub(super) const DEFAULTS: &str = "default";
+
+impl PolicyFile {
+    pub(super) fn into_policies(self) -> Result<Policies, InvalidPolicy> {
+        let Self { version: _, defaults, policies: named, routes } = self;
+        let defaults = defaults.unwrap_or_default();
+        let convert = |name: &str, table: PolicyTable| {
+            table
+                .into_policy(name)
+                .map_err(|setting| InvalidPolicy { place: Place::Policy(name.into()), setting })
+        };
+        let mut policies = Policies::new(convert(DEFAULTS, defaults.clone())?);
+        for (name, table) in named {
+            policies = policies.policy(convert(&name, table.inherit(&defaults))?);
+        }
+        Ok(routes.into_iter().map(RouteTable::into_route).fold(policies, Policies::route))
+    }
+}
+
+impl RouteTable {
+    fn into_route(self) -> Route {
+        let route = Route {
+            idempotent: self.idempotent,
+            policy: self.policy.map(Into::into),
+            ..Route::new(self.path)
+        };
+        route.with(self.methods, |route, methods| route.methods(methods.as_slice()))
+    }
+}
+
+trait With: Sized {
+    /// Applies `set` if the file has the `value`.
+    fn with<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<T> With for T {}
+
+impl<T: Default> Switch<T> {
+    /// The settings, unless they are turned off.
+    fn on(self) -> Option<T> {
+        match self {
+            Self::Flag(on) => on.then(T::default),
+            Self::Set(table) => Some(table),
+        }
+    }
+}
+
+fn time(value: Option<Time>) -> Option<Duration> {
+    value.map(|Time(time)| time)
+}
+
+fn limit(value: Option<Switch<Time>>) -> Limit {
+    match value {
+        None | Some(Switch::Flag(true)) => Limit::Default,
+        Some(Switch::Flag(false)) => Limit::Off,
+        Some(Switch::Set(Time(limit))) => Limit::Set(limit),
+    }
+}
+
+/// A setting that has no default, so that `true` cannot mean anything.
+fn amount<T>(field: &'static str, value: Option<Switch<T>>) -> Checked<Option<T>> {
+    match value {
+        None | Some(Switch::Flag(false)) => Ok(None),
+        Some(Switch::Flag(true)) => Err(invalid(field, true, "an amount, or false")),
+        Some(Switch::Set(amount)) => Ok(Some(amount)),
+    }
+}
+
+impl PolicyTable {
+    fn into_policy(self, name: &str) -> Checked<Policy> {
+        let mut policy = Policy::new(name);
+        policy = match self.timeout.map(Switch::on) {
+            Some(Some(timeout)) => timeout.apply(policy)?,
+            Some(None) => policy.attempt_timeout(None).total_timeout(None).body_idle(None),
+            None => policy,
+        };
+        policy = match self.retry.map(Switch::on) {
+            Some(Some(retry)) => retry.apply(policy),
+            Some(None) => policy.no_retry(),
+            None => policy,
+        };
+        policy = match self.breaker.map(Switch::on) {
+            Some(Some(breaker)) => breaker.apply(policy)?,
+            Some(None) => policy.no_breaker(),
+            None => policy,
+        };
+        policy = match self.bulkhead.map(Switch::on) {
+            Some(Some(bulkhead)) => bulkhead.apply(policy)?,
+            Some(None) => policy.no_bulkhead(),
+            None => policy,
+        };
+        let KeyLimits { max, idle } = KeyLimits::default();
+        Ok(policy.with(self.keys, |policy, keys| match keys.on() {
+            Some(keys) => policy.keys(keys.max.unwrap_or(max), time(keys.idle).unwrap_or(idle)),
+            None => policy.no_keys(),
+        }))
+    }
+}
+
+impl TimeoutTable {
+    fn apply(self, policy: Policy) -> Checked<Policy> {
+        Ok(Policy {
+            attempt: limit(self.attempt),
+            total: limit(self.total),
+            body_idle: limit(self.body_idle),
+            deadline: time(amount("timeout.deadline", self.deadline)?),
+            ..policy
+        })
+    }
+}
+
+impl RetryTable {
+    fn apply(self, mut policy: Policy) -> Policy {
+        policy.tuning = Tuning {
+            server_errors: self.server_errors.unwrap_or_default(),
+            idempotency_key: self.idempotency_key.unwrap_or_default(),
+            unprocessed: self.unprocessed.unwrap_or_default(),
+            replay_limit: self.replay_limit,
+        };
+        let table = self.backoff.unwrap_or_default();
+        let backoff = time(table.base)
+            .map_or_else(Backoff::default, Backoff::exponential)
+            .with(table.factor, Backoff::factor)
+            .with(time(table.max), Backoff::max)
+            .with(table.jitter, Backoff::jitter);
+        policy.retry.builder.own_budget =
+            self.budget.unwrap_or(Switch::Flag(true)).on().map(|table| {
+                Budget::builder()
+                    .with(table.tokens, BudgetBuilder::tokens)
+                    .with(table.per_success, BudgetBuilder::per_success)
+                    .with(table.per_second, BudgetBuilder::per_second)
+            });
+        policy.retry(|retry| {
+            retry
+                .backoff(backoff)
+                .with(self.max_attempts, |retry, attempts| retry.max_attempts(attempts))
+                .with(time(self.max_hint), |retry, longest| retry.max_hint(longest))
+        })
+    }
+}
+
+impl BreakerTable {
+    fn apply(self, policy: Policy) -> Checked<Policy> {
+        let rules = self.trip.iter().flat_map(|trip| trip.as_slice()).map(TripTable::to_trip);
+        let trip = rules.collect::<Checked<Vec<_>>>()?.into_iter().reduce(Trip::or);
+        if self.trip.is_some() && trip.is_none() {
+            return Err(invalid(
+                "breaker.trip",
+                format_args!("empty"),
+                "one rule or more, or breaker = false",
+            ));
+        }
+        let cooldown = match self.cooldown {
+            Some(TimeOr::Time(Time(fixed))) => Cooldown::fixed(fixed),
+            Some(TimeOr::Table(table)) => table.into_cooldown()?,
+            None => Cooldown::default(),
+        };
+        Ok(policy.with(self.counts, Policy::breaker_counts).breaker(|breaker| {
+            breaker
+                .trip(trip.unwrap_or_default())
+                .cooldown(cooldown)
+                .dry_run(self.dry_run.unwrap_or_default())
+                .with(self.probes, |breaker, probes| breaker.probes(probes))
+                .with(self.concurrent_probes, |breaker, probes| breaker.concurrent_probes(probes))
+                .with(time(self.probe_timeout), |breaker, limit| breaker.probe_timeout(limit))
+        }))
+    }
+}
+
+impl TripTable {
+    fn to_trip(&self) -> Checked<Trip> {
+        let window = match (self.calls, time(self.within)) {
+            (Some(calls), None) => Some(Window::calls(calls)),
+            (None, Some(span)) => Some(Window::time(span)),
+            _ => None,
+        };
+        let window = window.map(|window| window.with(self.minimum, Window::minimum));
+        let counts_calls = self.calls.or(self.minimum).is_some();
+        let (slow, average, within) =
+            (time(self.slower_than), time(self.average_over), time(self.within));
+        Ok(match (self.consecutive, self.failures, self.rate, slow, average, window, within) {
+            (None, None, None, None, None, _, None) if !counts_calls => Trip::default(),
+            (Some(failures), None, None, None, None, _, None) if !counts_calls => {
+                Trip::consecutive(failures)
+            }
+            (None, Some(failures), None, None, None, _, Some(within)) if !counts_calls => {
+                Trip::failures(failures, within)
+            }
+            (None, None, Some(rate), None, None, Some(window), _) => {
+                Trip::failure_rate(rate, window)
+            }
+            (None, None, Some(rate), Some(slow), None, Some(window), _) => {
+                Trip::slow_rate(rate, slow, window)
+            }
+            (None, None, None, None, Some(over), Some(window), _) => {
+                Trip::average_latency(over, window)
+            }
+            _ => {
+                let advice = "consecutive alone, failures with within, or else rate or average_over with one of calls \
+                              and within; to combine rules, list them";
+                return Err(invalid("breaker.trip", format_args!("not one whole rule"), advice));
+            }
+        })
+    }
+}
+
+impl CooldownTable {
+    fn into_cooldown(self) -> Checked<Cooldown> {
+        match (time(self.base), self.factor, time(self.max)) {
+            (None, None, None) => Ok(Cooldown::default()),
+            (Some(base), factor, Some(max)) => {
+                Ok(Cooldown::growing(base, factor.unwrap_or(2.0), max))
+            }
+            _ => Err(invalid(
+                "breaker.cooldown",
+                format_args!("incomplete"),
+                "both base and max, or one fixed time",
+            )),
+        }
+    }
+}
+
+impl BulkheadTable {
+    fn apply(self, policy: Policy) -> Checked<Policy> {
+        // A policy that turns an inherited queue off has no use for the wait that came with it.
+        let has_no_queue = matches!(self.queue, Some(Switch::Flag(false) | Switch::Set(0)));
+        let max_wait = time(amount("bulkhead.max_wait", self.max_wait)?).filter(|_| !has_no_queue);
+        let length = amount("bulkhead.queue", self.queue)?.unwrap_or_default();
+        Ok(policy.bulkhead(|bulkhead| {
+            bulkhead
+                .with(self.limit, |bulkhead, limit| bulkhead.limit(limit))
+                .queue(length, max_wait.unwrap_or(Duration::MAX))
+        }))
+    }
+}

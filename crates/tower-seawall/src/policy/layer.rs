@@ -1,0 +1,153 @@
+//! The policy layer, which is also its handle.
+
+use std::{borrow::Cow, sync::Arc};
+
+use tower_layer::Layer;
+
+use super::{
+    Form, InvalidPolicy, Policies, PolicyService, PolicySnapshot, blueprint::Side, live::Live,
+};
+use crate::{
+    CircuitBreakerLayer, OnError, Standard,
+    plumbing::{Shared, opaque_debug},
+};
+
+/// Runs each call through its policy. Make one from a [`Policy`](super::Policy) or [`Policies`].
+///
+/// A call's policy is the first of these that exists: the one that its `UsePolicy` extension names,
+/// the layer's [only](Self::only) one, the one that [your function](Self::choose_by) names, its
+/// route's, and the defaults. Clones, and the services that they make, share all state.
+#[derive(Clone)]
+pub struct PolicyLayer<P = OnError, C = Standard, K = Standard> {
+    pub(super) live: Shared<Live<P>>,
+    pub(super) only: Option<Shared<Arc<str>>>,
+    pub(super) choose: C,
+    pub(super) key: K,
+}
+
+opaque_debug!(PolicyLayer<P, C, K>);
+
+impl<P: Form> PolicyLayer<P> {
+    pub(super) fn new(policies: &Policies, protocol: P, side: Side) -> Result<Self, InvalidPolicy> {
+        let live = Shared::new(Live::new(policies, protocol, side)?);
+        Ok(Self { live, only: None, choose: Standard, key: Standard })
+    }
+}
+
+impl<P: Form, C, K> PolicyLayer<P, C, K> {
+    /// Chooses each call's policy by name. `None`, or a name that no policy has, leaves it to the
+    /// routes and the defaults.
+    pub fn choose_by<Req, F>(self, choose: F) -> PolicyLayer<P, F, K>
+    where
+        F: Fn(&Req) -> Option<&str> + Clone,
+    {
+        PolicyLayer { live: self.live, only: self.only, choose, key: self.key }
+    }
+
+    /// Keeps a separate breaker, bulkhead and budget for each key, such as a tenant or a tool, in
+    /// place of each host. Calls whose key is `None` share one state.
+    ///
+    /// Keys appear in snapshots and events, so do not key on a secret.
+    pub fn key_by<Req, F>(self, key: F) -> PolicyLayer<P, C, F>
+    where
+        F: Fn(&Req) -> Option<Cow<'_, str>> + Clone,
+    {
+        PolicyLayer { live: self.live, only: self.only, choose: self.choose, key }
+    }
+
+    /// A layer that shares this one's state and reloads, and always uses the policy `name`. That is
+    /// how one file serves many clients. From then on, a reload that lacks that policy is refused.
+    pub fn only(&self, name: &str) -> Result<Self, InvalidPolicy>
+    where
+        Self: Clone,
+    {
+        Ok(Self { only: Some(Shared::new(self.live.hub.pin(name)?)), ..self.clone() })
+    }
+
+    /// Replaces the policies and routes, if they are all valid, and otherwise changes nothing.
+    ///
+    /// A policy that keeps its name keeps its state: an open breaker stays open, calls in flight keep
+    /// their slots, and spent tokens stay spent. Calls under way finish with the retry settings and
+    /// time limits that they began with.
+    pub fn reload(&self, policies: impl Into<Policies>) -> Result<(), InvalidPolicy> {
+        log_reload(self.live.reload(&policies.into()))
+    }
+
+    /// Reloads from a policy file. One that is invalid, empty or missing changes nothing. Either way,
+    /// the result is logged.
+    #[cfg(feature = "config")]
+    pub fn reload_from(&self, path: impl AsRef<std::path::Path>) -> Result<(), super::FileError> {
+        log_reload(super::file::load(path.as_ref(), |policies| self.live.reload(&policies)))
+    }
+
+    /// The state of every policy now.
+    pub fn snapshot(&self) -> Vec<PolicySnapshot> {
+        self.live.hub.states().iter().map(|states| PolicySnapshot::of(states)).collect()
+    }
+
+    /// The breakers of the policy `name`, each with its key, so that you can force or reset them.
+    pub fn breakers(&self, name: &str) -> Vec<(Option<String>, CircuitBreakerLayer)> {
+        let states =
+            self.live.hub.states().into_iter().filter(|states| *states.monitor.name == *name);
+        let instances = states.flat_map(|states| states.all().1);
+        instances
+            .map(|(key, instance)| (key.map(|key| key.to_string()), instance.breaker))
+            .collect()
+    }
+}
+
+fn log_reload<E: std::fmt::Display>(result: Result<(), E>) -> Result<(), E> {
+    match &result {
+        Ok(()) => tracing::info!("policies reloaded"),
+        Err(error) => tracing::error!(%error, "policies not reloaded; the old ones stay"),
+    }
+    result
+}
+
+impl<S, P: Clone, C: Clone, K: Clone> Layer<S> for PolicyLayer<P, C, K> {
+    type Service = PolicyService<S, P, C, K>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        PolicyService { inner, layer: self.clone() }
+    }
+}
+
+/// A choice of policy, or its absence.
+pub trait Choose<Req> {
+    fn policy<'a>(&self, request: &'a Req) -> Option<&'a str>;
+}
+
+impl<Req> Choose<Req> for Standard {
+    fn policy<'a>(&self, _: &'a Req) -> Option<&'a str> {
+        None
+    }
+}
+
+impl<Req, F: Fn(&Req) -> Option<&str>> Choose<Req> for F {
+    fn policy<'a>(&self, request: &'a Req) -> Option<&'a str> {
+        self(request)
+    }
+}
+
+/// A choice of key, or its absence.
+pub trait KeyBy<Req> {
+    const IS_GIVEN: bool;
+
+    fn key<'a>(&self, request: &'a Req) -> Option<Cow<'a, str>>;
+}
+
+impl<Req> KeyBy<Req> for Standard {
+    const IS_GIVEN: bool = false;
+
+    fn key<'a>(&self, _: &'a Req) -> Option<Cow<'a, str>> {
+        None
+    }
+}
+
+impl<Req, F: Fn(&Req) -> Option<Cow<'_, str>>> KeyBy<Req> for F {
+    const IS_GIVEN: bool = true;
+
+    fn key<'a>(&self, request: &'a Req) -> Option<Cow<'a, str>> {
+        self(request)
+    }
+}

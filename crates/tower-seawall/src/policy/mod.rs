@@ -1,0 +1,66 @@
+//! The layers in their standard order, for one dependency or for many routes.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower_seawall::{Policy, Protect, breaker::Trip};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), tower_seawall::BoxError> {
+//! let crm = Policy::new("crm")
+//!     .attempt_timeout(Duration::from_millis(500))
+//!     .retry(|retry| retry.max_attempts(4))
+//!     .breaker(|breaker| breaker.trip(Trip::consecutive(5)))
+//!     .on_error()?; // or `http`, `grpc`, `http_server`, `grpc_server`
+//!
+//! assert_eq!(crm.run(|| async { std::io::Result::Ok(7) }).await?, 7);
+//! # Ok(()) }
+//! ```
+//!
+//! The order, outermost first, is
+//!
+//! ```text
+//! total timeout > retry > breaker > bulkhead > attempt timeout
+//! ```
+//!
+//! So a backoff holds no slot, a trip ends the retries, and the breaker sees timeouts. A fallback
+//! goes outside the policy, and on a server, a `ServerLayer` goes outside both.
+//!
+//! A [`Policy`] is one set of settings, and [`Policies`] is several, with the [`Route`]s that choose
+//! between them. Either becomes a [`PolicyLayer`] once you name its form, which says what counts as
+//! a failure. That layer holds the live state, and can be reloaded or added to a [`Registry`].
+
+mod blueprint;
+#[cfg(feature = "config")]
+mod file;
+mod form;
+mod keys;
+mod latency;
+mod layer;
+mod live;
+mod measure;
+mod monitor;
+mod registry;
+mod routes;
+mod service;
+mod set;
+mod settings;
+mod snapshot;
+#[cfg(feature = "http")]
+mod wire;
+
+#[cfg(feature = "config")]
+pub use self::file::FileError;
+#[cfg(feature = "metrics")]
+pub(crate) use self::measure::{Attempt, Family, Outcome};
+#[cfg(feature = "http")]
+pub use self::wire::UsePolicy;
+pub use self::{
+    form::{Form, FormRequest, FormResponse},
+    latency::NoSuggestion,
+    layer::PolicyLayer,
+    registry::{PolicyEvent, Registry},
+    routes::Route,
+    service::{PolicyService, ResponseFuture},
+    set::{InvalidPolicy, Policies},
+    settings::{Counts, Policy},
+    snapshot::{BreakerSnapshot, KeySnapshot, PolicySnapshot},
+};

@@ -1,0 +1,230 @@
+//! One policy's settings.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    BulkheadLayer, CircuitBreakerLayer, OnError, RetryLayer,
+    breaker::CircuitBreakerBuilder,
+    bulkhead::BulkheadBuilder,
+    retry::{Backoff, RetryBuilder},
+};
+
+/// The settings for one dependency or one kind of route. See the [module's docs](super).
+///
+/// | By default | On a client | On a server |
+/// |---|---|---|
+/// | Time limits | 10 s an attempt, 30 s in total | 30 s |
+/// | Retry and breaker | Each layer's defaults | None |
+/// | Calls at once | 1,024 | 1,024, each until its response's head |
+/// | Separate state | For each host, up to 1,000 | None |
+///
+/// The default time limits start again while an upload makes progress, and a call that cannot be
+/// repeated gets the whole total for its one attempt. A limit that you set is exact.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Policy {
+    pub(super) name: Arc<str>,
+    pub(super) attempt: Limit,
+    pub(super) total: Limit,
+    pub(super) body_idle: Limit,
+    pub(super) deadline: Option<Duration>,
+    pub(super) retry: Part<RetryBuilder<OnError>>,
+    pub(super) breaker: Part<CircuitBreakerBuilder<OnError>>,
+    pub(super) counts: Counts,
+    pub(super) bulkhead: Part<BulkheadBuilder<OnError>>,
+    pub(super) keys: Option<KeyLimits>,
+    pub(super) tuning: Tuning,
+    pub(super) metrics: bool,
+}
+
+/// What a policy's breaker counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "config", derive(serde::Deserialize), serde(rename_all = "lowercase"))]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub enum Counts {
+    /// Each attempt. The breaker is inside the retry, so a trip ends the retries.
+    #[default]
+    Attempts,
+    /// Each whole call. The breaker is around the retry.
+    Calls,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Limit {
+    Default,
+    Set(Duration),
+    Off,
+}
+
+impl From<Option<Duration>> for Limit {
+    fn from(limit: Option<Duration>) -> Self {
+        limit.map_or(Self::Off, Self::Set)
+    }
+}
+
+/// One pattern's settings.
+#[derive(Clone, Debug)]
+pub(super) struct Part<B> {
+    /// `None` leaves it to the form, since a server's defaults differ from a client's.
+    pub(super) on: Option<bool>,
+    pub(super) builder: B,
+}
+
+impl<B> Part<B> {
+    fn new(builder: B) -> Self {
+        Self { on: None, builder }
+    }
+
+    fn edit(self, edit: impl FnOnce(B) -> B) -> Self {
+        Self { on: Some(true), builder: edit(self.builder) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct KeyLimits {
+    pub(super) max: usize,
+    pub(super) idle: Duration,
+}
+
+impl Default for KeyLimits {
+    fn default() -> Self {
+        Self { max: 1000, idle: Duration::from_secs(10 * 60) }
+    }
+}
+
+/// What a policy adds to its protocol's own settings.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tuning {
+    pub(super) server_errors: bool,
+    pub(super) idempotency_key: bool,
+    pub(super) unprocessed: Vec<u16>,
+    pub(super) replay_limit: Option<usize>,
+}
+
+impl Policy {
+    /// The defaults, which are safe for production. `name` appears in errors, logs and metrics.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        let name = name.into();
+        Self {
+            attempt: Limit::Default,
+            total: Limit::Default,
+            body_idle: Limit::Default,
+            deadline: None,
+            retry: Part::new(RetryLayer::builder(OnError::new())),
+            breaker: Part::new(CircuitBreakerLayer::builder(OnError::new(), name.clone())),
+            counts: Counts::Attempts,
+            bulkhead: Part::new(BulkheadLayer::builder(OnError::new(), 1024)),
+            keys: Some(KeyLimits::default()),
+            tuning: Tuning::default(),
+            metrics: true,
+            name,
+        }
+    }
+
+    /// For an LLM's API: 600 s to answer, and POSTs are retried on 429 and 529, which such an API
+    /// sends before it does any work. The backoff starts at 500 ms and doubles up to 8 s.
+    pub fn llm(name: impl Into<Arc<str>>) -> Self {
+        let limit = Duration::from_secs(600);
+        let backoff = Backoff::exponential(Duration::from_millis(500)).max(Duration::from_secs(8));
+        let mut policy = Self::new(name).attempt_timeout(limit).total_timeout(limit);
+        policy.retry.builder = policy.retry.builder.backoff(backoff);
+        policy.tuning.unprocessed = vec![429, 529];
+        policy
+    }
+
+    /// The policy's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The same settings under another name, so that one policy can inherit from another.
+    pub fn renamed(self, name: impl Into<Arc<str>>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// The limit on each attempt, until its response's head. `None` leaves only the total.
+    pub fn attempt_timeout(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self { attempt: limit.into().into(), ..self }
+    }
+
+    /// The limit on all attempts and the waits between them. If you set only the attempt's limit, the
+    /// default grows to fit every attempt.
+    pub fn total_timeout(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self { total: limit.into().into(), ..self }
+    }
+
+    /// How long a response's body may stall. See
+    /// [`TimeoutBuilder::body_idle`](crate::timeout::TimeoutBuilder::body_idle).
+    pub fn body_idle(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self { body_idle: limit.into().into(), ..self }
+    }
+
+    /// A whole-call deadline, which also cuts the body and is advertised to the dependency.
+    pub fn deadline(self, limit: impl Into<Option<Duration>>) -> Self {
+        Self { deadline: limit.into(), ..self }
+    }
+
+    /// Turns the retry on, and edits its settings.
+    pub fn retry(self, edit: impl FnOnce(RetryBuilder<OnError>) -> RetryBuilder<OnError>) -> Self {
+        Self { retry: self.retry.edit(edit), ..self }
+    }
+
+    /// Turns the breaker on, and edits its settings.
+    pub fn breaker(
+        self,
+        edit: impl FnOnce(CircuitBreakerBuilder<OnError>) -> CircuitBreakerBuilder<OnError>,
+    ) -> Self {
+        Self { breaker: self.breaker.edit(edit), ..self }
+    }
+
+    /// Whether the breaker counts attempts or whole calls.
+    pub fn breaker_counts(self, counts: Counts) -> Self {
+        Self { counts, ..self }
+    }
+
+    /// Turns the bulkhead on, and edits its settings.
+    pub fn bulkhead(
+        self,
+        edit: impl FnOnce(BulkheadBuilder<OnError>) -> BulkheadBuilder<OnError>,
+    ) -> Self {
+        Self { bulkhead: self.bulkhead.edit(edit), ..self }
+    }
+
+    /// Turns the retry off.
+    pub fn no_retry(mut self) -> Self {
+        self.retry.on = Some(false);
+        self
+    }
+
+    /// Turns the breaker off.
+    pub fn no_breaker(mut self) -> Self {
+        self.breaker.on = Some(false);
+        self
+    }
+
+    /// Turns the bulkhead off.
+    pub fn no_bulkhead(mut self) -> Self {
+        self.bulkhead.on = Some(false);
+        self
+    }
+
+    /// Keeps separate state for at most `max` keys, and forgets a key that has been unused for `idle`.
+    /// The defaults are 1,000 and 10 minutes.
+    ///
+    /// A key whose breaker is open or whose bulkhead is in use is never forgotten. If no key can be,
+    /// new ones share the state of the calls that have no key.
+    pub fn keys(self, max: usize, idle: Duration) -> Self {
+        Self { keys: Some(KeyLimits { max, idle }), ..self }
+    }
+
+    /// Keeps one state for all calls, whatever their host or key.
+    pub fn no_keys(self) -> Self {
+        Self { keys: None, ..self }
+    }
+
+    /// Whether the policy reports to the `metrics` facade. With the `metrics` feature it does by
+    /// default. A reload does not change this.
+    pub fn metrics(self, metrics: bool) -> Self {
+        Self { metrics, ..self }
+    }
+}

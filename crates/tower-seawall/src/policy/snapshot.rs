@@ -1,0 +1,95 @@
+//! The state of policies at one moment, in a form that can be serialised.
+
+use std::sync::Arc;
+
+use super::keys::States;
+use crate::{breaker, bulkhead};
+
+/// One policy's state at one moment.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct PolicySnapshot {
+    /// The policy's name.
+    pub name: Arc<str>,
+    /// Whether every one of its breakers is closed.
+    pub healthy: bool,
+    /// The state of the calls that have no key, and then that of each key, in order.
+    pub keys: Vec<KeySnapshot>,
+}
+
+/// One key's state. A pattern that is off is `None`.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct KeySnapshot {
+    /// The host, or your own key.
+    pub key: Option<String>,
+    /// The breaker.
+    pub breaker: Option<BreakerSnapshot>,
+    /// The slots and queue in use.
+    pub bulkhead: Option<bulkhead::Snapshot>,
+    /// The retry budget's tokens.
+    pub budget_left: Option<f64>,
+}
+
+/// A [`breaker::Snapshot`] with its times as seconds.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct BreakerSnapshot {
+    /// The state.
+    pub state: breaker::State,
+    /// Whether the state was forced.
+    pub forced: bool,
+    /// How long it has been open or half-open.
+    pub open_seconds: f64,
+    /// The rest of the cooldown.
+    pub retry_after_seconds: Option<f64>,
+    /// How often it has left the closed state.
+    pub trips: u64,
+    /// Attempts that reached the dependency and failed.
+    pub failures: u64,
+    /// Calls that it refused.
+    pub rejections: u64,
+}
+
+impl PolicySnapshot {
+    pub(super) fn of(states: &States) -> Self {
+        let (blueprint, instances) = states.all();
+        let snapshots = instances.into_iter().map(|(key, instance)| KeySnapshot {
+            key: key.map(|key| key.to_string()),
+            breaker: blueprint
+                .has_breaker
+                .then(|| BreakerSnapshot::of(&instance.breaker.snapshot())),
+            bulkhead: blueprint.has_bulkhead.then(|| instance.bulkhead.snapshot()),
+            budget_left: instance.retry.budget().map(|budget| budget.available()),
+        });
+        let mut keys: Vec<_> = snapshots.collect();
+        keys.sort_by(|a, b| a.key.cmp(&b.key));
+        let healthy = keys
+            .iter()
+            .flat_map(|key| &key.breaker)
+            .all(|breaker| breaker.state == breaker::State::Closed);
+        Self { name: blueprint.name().clone(), healthy, keys }
+    }
+}
+
+impl BreakerSnapshot {
+    fn of(
+        &breaker::Snapshot {
+            state,
+            forced,
+            open_for,
+            retry_after,
+            trips,
+            failures,
+            rejections,
+            ..
+        }: &breaker::Snapshot,
+    ) -> Self {
+        let (open_seconds, retry_after_seconds) =
+            (open_for.as_secs_f64(), retry_after.map(|wait| wait.as_secs_f64()));
+        Self { state, forced, open_seconds, retry_after_seconds, trips, failures, rejections }
+    }
+}

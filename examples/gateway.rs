@@ -1,0 +1,155 @@
+//! A streaming reverse proxy that passes every request through a file's policies.
+//!
+//! ```sh
+//! cargo run --release --example gateway -- --config examples/gateway.toml \
+//!     --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000 --admin 127.0.0.1:9090
+//! ```
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::Context;
+use axum::{Json, Router, extract::Request, routing::get, serve::ListenerExt};
+use clap::Parser;
+use http::{HeaderMap, Response, Uri, Version, header};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::TcpListener;
+use tower::ServiceBuilder;
+use tower_seawall::{Policies, ServerLayer, policy::Registry};
+
+/// Proxies requests to one upstream through a file's policies. SIGHUP reloads the file.
+#[derive(Parser)]
+struct Arguments {
+    /// The policy file.
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Where to take requests.
+    #[arg(long, value_name = "ADDR")]
+    listen: SocketAddr,
+    /// Where to send them, such as http://127.0.0.1:3000.
+    #[arg(long, value_name = "URL", value_parser = upstream)]
+    upstream: Uri,
+    /// Where to serve /metrics and /snapshot. They have no authentication.
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<SocketAddr>,
+}
+
+fn upstream(url: &str) -> Result<Uri, &'static str> {
+    let is_plain =
+        |uri: &Uri| uri.scheme_str() == Some("http") && uri.query().is_none() && !url.contains('@');
+    url.parse()
+        .ok()
+        .filter(is_plain)
+        .ok_or("give an http:// URL with no user or query, such as http://127.0.0.1:3000")
+}
+
+#[tokio::main]
+async fn main() -> std::process::ExitCode {
+    let Err(error) = run(Arguments::parse()).await else { return 0.into() };
+    eprintln!("error: {error:#}");
+    1.into()
+}
+
+async fn run(Arguments { config, listen, upstream, admin }: Arguments) -> anyhow::Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    // The recorder must be there before the policies are.
+    let metrics = admin.map(|_| install_recorder()).transpose()?;
+
+    // There is one upstream, so there is one state, whatever host a caller names.
+    let policies = Policies::load(&config)?.http()?.key_by(|_: &Request| None);
+
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let (mut hangups, policies) = (signal(SignalKind::hangup())?, policies.clone());
+        tokio::spawn(async move {
+            while hangups.recv().await.is_some() {
+                // A bad file changes nothing, and has been logged.
+                let _ = policies.reload_from(&config);
+            }
+        });
+    }
+
+    if let Some((address, metrics)) = admin.zip(metrics) {
+        let registry = Registry::new();
+        registry.add(&policies);
+        let app = Router::new()
+            .route("/metrics", get(async move || metrics.render()))
+            .route("/snapshot", get(async move || Json(registry.snapshot())));
+        tokio::spawn(axum::serve(bind(address, "admin").await?, app).into_future());
+    }
+
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    let proxy = ServiceBuilder::new()
+        .layer(ServerLayer::http())
+        .layer(policies)
+        .map_request(move |request| aim_at(&upstream, request))
+        .map_response(|mut response: Response<_>| {
+            drop_hop_headers(response.headers_mut());
+            *response.version_mut() = Version::HTTP_11;
+            response
+        })
+        .service(Client::builder(TokioExecutor::new()).build(connector));
+    let listener = bind(listen, "proxy").await?.tap_io(|stream| drop(stream.set_nodelay(true)));
+    Ok(axum::serve(listener, Router::new().fallback_service(proxy)).await?)
+}
+
+async fn bind(address: SocketAddr, role: &str) -> anyhow::Result<TcpListener> {
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    println!("{role} on http://{}", listener.local_addr()?);
+    Ok(listener)
+}
+
+fn install_recorder() -> anyhow::Result<PrometheusHandle> {
+    let buckets = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+    let handle = PrometheusBuilder::new()
+        .set_buckets(&buckets)?
+        .with_recommended_naming(true)
+        .install_recorder()?;
+    let upkeep = handle.clone();
+    // Without this, samples pile up for as long as nobody scrapes.
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(handle)
+}
+
+fn aim_at(upstream: &Uri, mut request: Request) -> Request {
+    let target = request
+        .uri()
+        .path_and_query()
+        .map(|target| target.as_str())
+        .filter(|target| target.starts_with('/'));
+    let mut uri = upstream.clone().into_parts();
+    uri.path_and_query =
+        format!("{}{}", upstream.path().trim_end_matches('/'), target.unwrap_or("/")).parse().ok();
+    *request.uri_mut() = Uri::from_parts(uri).unwrap_or_else(|_| upstream.clone());
+    *request.version_mut() = Version::HTTP_11;
+    request.headers_mut().remove(header::HOST);
+    drop_hop_headers(request.headers_mut());
+    request
+}
+
+/// Removes the headers that describe one connection (RFC 9110 §7.6.1).
+fn drop_hop_headers(headers: &mut HeaderMap) {
+    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|names| names.to_str().ok());
+    let listed: Vec<_> =
+        listed.flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
+    for name in listed.iter().map(String::as_str).chain([
+        "connection",
+        "keep-alive",
+        "proxy-connection",
+        "te",
+        "upgrade",
+    ]) {
+        headers.remove(name);
+    }
+}

@@ -1,0 +1,77 @@
+//! The `gateway` example as a running process.
+
+use std::{path::PathBuf, process::Stdio};
+
+use tempfile::NamedTempFile;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
+
+pub struct Gateway {
+    pub url: String,
+    pub admin: String,
+    pub process: Child,
+    pub config: NamedTempFile,
+}
+
+/// Where `cargo test` has built the example.
+fn program() -> PathBuf {
+    let path =
+        std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples/gateway");
+    let path = path.with_extension(std::env::consts::EXE_EXTENSION);
+    assert!(path.exists(), "run `cargo build --example gateway` first");
+    path
+}
+
+impl Gateway {
+    pub fn command(config: &NamedTempFile, upstream: &str) -> Command {
+        let mut command = Command::new(program());
+        command.arg("--config").arg(config.path()).args([
+            "--listen",
+            "127.0.0.1:0",
+            "--upstream",
+            upstream,
+        ]);
+        command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    pub async fn start(policies: &str, upstream: &str) -> Self {
+        let config = NamedTempFile::new().unwrap();
+        std::fs::write(&config, policies).unwrap();
+        let mut process =
+            Self::command(&config, upstream).args(["--admin", "127.0.0.1:0"]).spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let mut address = async || {
+            lines.next_line().await.unwrap().unwrap().rsplit(' ').next().unwrap().to_owned()
+        };
+        Self { admin: address().await, url: address().await, process, config }
+    }
+
+    pub async fn get(&self, path: &str) -> reqwest::Response {
+        client().get(format!("{}{path}", self.url)).send().await.unwrap()
+    }
+
+    pub async fn snapshot(&self) -> serde_json::Value {
+        client().get(format!("{}/snapshot", self.admin)).send().await.unwrap().json().await.unwrap()
+    }
+}
+
+pub fn client() -> reqwest::Client {
+    reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap()
+}
+
+/// Waits until `condition` holds, for up to a minute.
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !condition().await {
+            tokio::time::sleep(testbed::ms(20)).await;
+        }
+    };
+    tokio::time::timeout(testbed::secs(60), wait).await.expect("the condition never held");
+}
