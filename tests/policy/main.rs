@@ -44,7 +44,6 @@ fn kind<T>(outcome: Result<T, Error>) -> Option<ErrorKind> {
     outcome.err().map(|error| error.kind())
 }
 
-#[expect(clippy::ptr_arg, reason = "the request's type is String")]
 fn itself(key: &String) -> Option<Cow<'_, str>> {
     Some(key.into())
 }

@@ -205,7 +205,7 @@ where
     fn size_hint(&self) -> SizeHint {
         let tape = lock(&self.tape);
         let on_tape = SizeHint::with_exact(tape.recorded.saturating_sub(self.played));
-        if matches!(tape.source, Source::Ended) { on_tape } else { on_tape + tape.unread.clone() }
+        if matches!(tape.source, Source::Ended) { on_tape } else { on_tape + tape.unread }
     }
 }
 

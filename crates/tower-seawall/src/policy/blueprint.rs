@@ -67,7 +67,9 @@ impl Blueprint {
         let mut retry = policy.retry.builder.clone();
         let mut breaker = policy.breaker.builder.clone();
         let mut bulkhead = policy.bulkhead.builder.clone();
-        (retry.clone().build()?, breaker.clone().build()?, bulkhead.clone().build()?);
+        retry.clone().build()?;
+        breaker.clone().build()?;
+        bulkhead.clone().build()?;
 
         if !policy.retry.on.unwrap_or(is_client) {
             retry = retry.max_attempts(1).budget(None);
