@@ -68,6 +68,12 @@ pub trait Repeat<Req>: Inspect<Req> {
     /// Prepares to repeat the request. `None` means that it goes only once.
     fn keep(&self, request: &mut Req) -> Option<Self::Spare>;
 
+    /// Like [`keep`](Self::keep), even for a request that no retry would send again. A fallback
+    /// may still pass it to another service, after a rejection.
+    fn keep_regardless(&self, request: &mut Req) -> Option<Self::Spare> {
+        self.keep(request)
+    }
+
     /// Whether `spare` can still give another request.
     fn can_repeat(&self, _spare: &Self::Spare) -> bool {
         true

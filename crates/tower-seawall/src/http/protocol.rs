@@ -195,6 +195,10 @@ impl<Req: RepeatableRequest> Repeat<Req> for Http {
             .then(|| request.keep(self.0.replay_limit))?
     }
 
+    fn keep_regardless(&self, request: &mut Req) -> Option<Req::Spare> {
+        request.keep(self.0.replay_limit)
+    }
+
     fn can_repeat(&self, spare: &Req::Spare) -> bool {
         Req::can_repeat(spare)
     }
