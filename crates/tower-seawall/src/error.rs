@@ -7,12 +7,19 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// Why a call failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The breaker is open, so the call was not sent.
     CircuitOpen,
     /// The bulkhead had no free slot, so the call was not sent.
     BulkheadFull,
+    /// The same call keeps giving the same error, so the loop guard did not send it.
+    LoopDetected,
     /// A time limit ran out: one of ours, or the HTTP or gRPC client's own.
     Timeout,
     /// The inner service failed. [`Error::downcast_ref`] reaches its error.
@@ -25,6 +32,7 @@ impl ErrorKind {
         match self {
             Self::CircuitOpen => "circuit_open",
             Self::BulkheadFull => "bulkhead_full",
+            Self::LoopDetected => "loop_detected",
             Self::Timeout => "timeout",
             Self::Inner => "inner",
         }
@@ -50,6 +58,8 @@ pub struct Error {
     kind: ErrorKind,
     stage: Stage,
     gave_up: bool,
+    /// How often a call that the loop guard refused has given the same error.
+    repeats: u32,
     name: Option<Arc<str>>,
     retry_after: Option<Duration>,
     source: Option<BoxError>,
@@ -137,11 +147,36 @@ impl Error {
     }
 
     pub(crate) fn bare(kind: ErrorKind, stage: Stage) -> Self {
-        Self { kind, stage, gave_up: false, name: None, retry_after: None, source: None }
+        Self {
+            kind,
+            stage,
+            gave_up: false,
+            repeats: 0,
+            name: None,
+            retry_after: None,
+            source: None,
+        }
     }
 
     pub(crate) fn rejection(kind: ErrorKind, retry_after: Option<Duration>) -> Self {
         Self { retry_after, ..Self::bare(kind, Stage::Rejected) }
+    }
+
+    pub(crate) fn loop_detected(repeats: u32, wait: Duration) -> Self {
+        Self { repeats, gave_up: true, ..Self::rejection(ErrorKind::LoopDetected, Some(wait)) }
+    }
+
+    /// Takes back an error that was shared. If someone still holds it, it becomes the source.
+    pub(crate) fn reclaim(shared: Arc<Self>) -> Self {
+        Arc::try_unwrap(shared).unwrap_or_else(|held| {
+            let meaning = held.without_source();
+            Self { source: Some(Box::new(held)), ..meaning }
+        })
+    }
+
+    /// What this error says about `name`, without the inner error's text.
+    pub(crate) fn summary(&self, name: &str) -> String {
+        Self { name: Some(name.into()), ..self.without_source() }.to_string()
     }
 
     pub(crate) fn stage(&self) -> Stage {
@@ -202,6 +237,11 @@ impl fmt::Display for Error {
         match self.kind {
             ErrorKind::CircuitOpen => write!(f, "{name} is unavailable")?,
             ErrorKind::BulkheadFull => write!(f, "{name} has too many calls in flight")?,
+            ErrorKind::LoopDetected => write!(
+                f,
+                "{name} gave the same error {} times for the same arguments, so that call is refused",
+                self.repeats
+            )?,
             ErrorKind::Timeout if self.is_rejection() => {
                 write!(f, "the deadline passed before {name} was called")?;
             }

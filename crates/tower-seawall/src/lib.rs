@@ -30,6 +30,10 @@
 //! counts as a failure, and offers the other settings. In any order, the layers return one flat
 //! [`Error`].
 //!
+//! When a call fails all the same, [`FallbackLayer`] answers it from somewhere else. For an agent's
+//! tools, [`LoopGuardLayer`] stops a call that keeps failing in one way, and [`ToolUnavailable`]
+//! turns a rejection into a result that a model can read.
+//!
 //! # Readiness
 //!
 //! The layers are always ready. They admit or reject in `call`, and the response future waits for
@@ -47,15 +51,19 @@
 //! | `hyper`, `reqwest` | Those clients' requests and errors |
 //! | `reqwest-middleware` | An adapter that keeps `client.get(url).send()` |
 //! | `axum`, `tonic` | Their bodies, and `?` on an [`Error`] in a handler |
+//! | `stale` | The fallback rung that serves the last good answer |
+//! | `serde` | Serialising a [`ToolUnavailable`], and JSON text as the loop guard's arguments |
 
 pub mod breaker;
 pub mod bulkhead;
 pub mod context;
 pub mod event;
+pub mod fallback;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
+pub mod loop_guard;
 pub mod protocol;
 pub mod retry;
 #[cfg(feature = "http")]
@@ -68,14 +76,17 @@ mod outcome;
 mod plumbing;
 mod protect;
 mod setting;
+mod tool_unavailable;
 
 pub use breaker::CircuitBreakerLayer;
 pub use bulkhead::BulkheadLayer;
 pub use error::{BoxError, Error, ErrorKind};
+pub use fallback::FallbackLayer;
 #[cfg(feature = "grpc")]
 pub use grpc::Grpc;
 #[cfg(feature = "http")]
 pub use http::Http;
+pub use loop_guard::LoopGuardLayer;
 pub use on_error::{OnError, Standard};
 pub use outcome::{Health, Hint, Resend, Verdict};
 pub use protect::{Invoke, Protect, Run};
@@ -84,3 +95,4 @@ pub use retry::RetryLayer;
 pub use server::ServerLayer;
 pub use setting::InvalidSetting;
 pub use timeout::TimeoutLayer;
+pub use tool_unavailable::ToolUnavailable;

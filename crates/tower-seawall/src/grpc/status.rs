@@ -38,7 +38,7 @@ impl Code {
     pub(crate) fn of(kind: ErrorKind) -> Self {
         match kind {
             ErrorKind::CircuitOpen | ErrorKind::Inner => Self::UNAVAILABLE,
-            ErrorKind::BulkheadFull => Self::RESOURCE_EXHAUSTED,
+            ErrorKind::BulkheadFull | ErrorKind::LoopDetected => Self::RESOURCE_EXHAUSTED,
             ErrorKind::Timeout => Self::DEADLINE_EXCEEDED,
         }
     }

@@ -1,0 +1,105 @@
+//! What the caller of a fallback gets.
+
+use std::{sync::Arc, time::Duration};
+
+use super::Failure;
+use crate::{
+    Error, OnError, Verdict,
+    protocol::{Classify, Protocol},
+};
+
+/// The response of a fallback around any service. HTTP and gRPC responses are not wrapped.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Answer<T> {
+    /// The response of the primary, or of a rung.
+    pub value: T,
+    /// `None` if the primary gave it.
+    pub degraded: Option<Degraded>,
+}
+
+/// Marks an answer that came from a rung.
+#[derive(Clone, Debug)]
+pub struct Degraded {
+    pub(super) rung: Arc<str>,
+    pub(super) age: Option<Duration>,
+    pub(super) cause: Failure,
+}
+
+impl Degraded {
+    /// The name of the rung that answered.
+    pub fn rung(&self) -> &str {
+        &self.rung
+    }
+
+    /// How long ago the primary gave this answer, if it is a stale one.
+    pub fn age(&self) -> Option<Duration> {
+        self.age
+    }
+
+    /// Why the primary did not answer.
+    pub fn cause(&self) -> &Failure {
+        &self.cause
+    }
+}
+
+/// A protocol that has a fallback for responses of type `Res`. You need it only to write bounds,
+/// or to teach the fallback a new protocol.
+pub trait Degrade<Res>: Protocol {
+    /// The one type that holds the primary's response or any rung's.
+    type Answer;
+
+    /// The primary's response as an answer.
+    fn pass(&self, response: Res) -> Self::Answer;
+
+    /// The shared classifier's verdict.
+    fn judge(&self, outcome: Result<&Self::Answer, &Error>) -> Verdict;
+
+    /// What [`Failure::status`] says of this answer.
+    fn status(&self, _answer: &Self::Answer) -> Option<u16> {
+        None
+    }
+
+    /// Marks a rung's answer.
+    fn label(&self, answer: &mut Self::Answer, degraded: Degraded);
+}
+
+/// A protocol in which a rung's response of type `Other` can take the place of a `Res`.
+#[diagnostic::on_unimplemented(
+    message = "a rung's `{Other}` cannot take the place of the primary's `{Res}`",
+    note = "with `OnError` the types must be the same; with `Http` and `Grpc`, give an `http::Response` whose body yields `Bytes`"
+)]
+pub trait StandIn<Res, Other>: Degrade<Res> {
+    /// A rung's response as an answer.
+    fn stand_in(&self, response: Other) -> Self::Answer;
+}
+
+impl<Res, C, I, R> Degrade<Res> for OnError<C, I, R>
+where
+    Self: Classify<Res>,
+{
+    type Answer = Answer<Res>;
+
+    #[inline]
+    fn pass(&self, value: Res) -> Answer<Res> {
+        Answer { value, degraded: None }
+    }
+
+    #[inline]
+    fn judge(&self, outcome: Result<&Answer<Res>, &Error>) -> Verdict {
+        Classify::classify(self, outcome.map(|answer| &answer.value))
+    }
+
+    fn label(&self, answer: &mut Answer<Res>, degraded: Degraded) {
+        answer.degraded = Some(degraded);
+    }
+}
+
+impl<Res, C, I, R> StandIn<Res, Res> for OnError<C, I, R>
+where
+    Self: Classify<Res>,
+{
+    fn stand_in(&self, value: Res) -> Answer<Res> {
+        self.pass(value)
+    }
+}

@@ -1,0 +1,235 @@
+//! One call: the primary, and then each rung in turn.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use pin_project::pin_project;
+use tower_service::Service;
+
+use super::{
+    Degrade, Degraded, Failure,
+    climb::{Climb, Failed},
+    ladder::{Ladder, Outcome, Started, Turn},
+    layer::{Core, Kind},
+    spare::Copying,
+};
+use crate::{
+    BoxError, ErrorKind, Health, Verdict,
+    context::{Limits, Mark},
+    event::Event,
+    plumbing::{Dispatch, Shared, opaque_debug},
+    protocol::Inspect,
+};
+
+/// The future of [`Fallback`](super::Fallback).
+#[pin_project]
+#[must_use = "futures do nothing unless awaited"]
+pub struct ResponseFuture<S, P, L, K, Req>
+where
+    S: Service<Req>,
+    P: Degrade<S::Response>,
+    L: Ladder<P, Req, S::Response>,
+    K: Copying<P, Req>,
+{
+    #[pin]
+    primary: Dispatch<S, Req, S::Future>,
+    /// `None` once the call has ended.
+    call: Option<Call<P, L, K, Req, S::Response>>,
+}
+
+opaque_debug!(ResponseFuture<S, P, L, K, Req> where
+    S: Service<Req>, P: Degrade<S::Response>, L: Ladder<P, Req, S::Response>, K: Copying<P, Req>);
+
+struct Call<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res> {
+    core: Shared<Core<P, L>>,
+    note: L::Note,
+    spare: Option<K::Spare>,
+    idempotent: bool,
+    scope: Scope,
+    /// Boxed, so that a healthy call does not carry their size.
+    climb: Option<Box<Climb<P::Answer>>>,
+    attempt: Option<Pin<Box<L::Attempt>>>,
+}
+
+/// The context of the primary and the rungs.
+///
+/// They mark this one, and the mark passes outward unless a rung answers. Clearing the enclosing
+/// mark instead would lose one that an unrelated call had set.
+struct Scope {
+    /// The request's own deadline, which spans all rungs.
+    limits: Limits,
+    mark: Mark,
+}
+
+impl Scope {
+    #[inline]
+    fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.mark.install(|| self.limits.join(work))
+    }
+}
+
+impl Drop for Scope {
+    #[inline]
+    fn drop(&mut self) {
+        if self.mark.is_set() {
+            Mark::set_current(true);
+        }
+    }
+}
+
+/// How a climb ended.
+enum End<T> {
+    Answered { outcome: T, age: Option<Duration> },
+    OutOfRungs,
+}
+
+impl<S, P, L, K, Req> ResponseFuture<S, P, L, K, Req>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+    P: Inspect<Req> + Degrade<S::Response>,
+    L: Ladder<P, Req, S::Response>,
+    K: Copying<P, Req>,
+{
+    #[inline]
+    pub(super) fn new(inner: &mut S, core: &Shared<Core<P, L>>, mut request: Req) -> Self {
+        let protocol = &core.protocol;
+        let mut call = Call {
+            core: core.clone(),
+            note: core.ladder.note(protocol, &request),
+            idempotent: protocol.is_idempotent(&request),
+            scope: Scope { limits: Limits::stated_by(&request, protocol), mark: Mark::CLEAR },
+            spare: K::keep(protocol, &mut request),
+            climb: None,
+            attempt: None,
+        };
+        let primary = call.scope.run(|| Dispatch::now(inner, request, protocol));
+        Self { primary, call: Some(call) }
+    }
+}
+
+impl<S, P, L, K, Req> Future for ResponseFuture<S, P, L, K, Req>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static>,
+    P: Inspect<Req> + Degrade<S::Response>,
+    L: Ladder<P, Req, S::Response>,
+    K: Copying<P, Req>,
+{
+    type Output = Outcome<P, S::Response>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let call = this.call.as_mut().expect("a response future was polled after it ended");
+        if call.climb.is_none() {
+            let protocol = &call.core.protocol;
+            let outcome = ready!(call.scope.run(|| this.primary.as_mut().poll(cx, protocol)))
+                .map(|response| protocol.pass(response));
+            let verdict = protocol.judge(outcome.as_ref());
+            let outcome = call.core.name_error(outcome);
+            if verdict.health == Health::Success {
+                let Call { core, note, .. } = this.call.take().expect("it was just polled");
+                return Poll::Ready(core.ladder.learn(&core.protocol, note, outcome));
+            }
+            if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::LoopDetected) {
+                *this.call = None;
+                return Poll::Ready(outcome);
+            }
+            call.scope.run(|| this.primary.set(Dispatch::Done));
+            let failed = describe(protocol, None, outcome, verdict);
+            call.climb = Some(Box::new(Climb::new(failed, call.idempotent)));
+        }
+        let end = ready!(call.poll_rungs(cx));
+        Poll::Ready(this.call.take().expect("it was just polled").finish(end))
+    }
+}
+
+impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
+    Call<P, L, K, Req, Res>
+{
+    #[cold]
+    fn poll_rungs(&mut self, cx: &mut Context<'_>) -> Poll<End<Outcome<P, Res>>> {
+        let Core { protocol, ladder, rungs, .. } = &*self.core;
+        let climb = self.climb.as_mut().expect("the primary has failed");
+        loop {
+            if let Some(attempt) = &mut self.attempt {
+                let mut outcome =
+                    ready!(self.scope.run(|| L::poll(attempt.as_mut(), cx, protocol)));
+                self.scope.run(|| self.attempt = None);
+                let rung = &rungs[climb.turns - 1];
+                let (verdict, is_service) =
+                    (protocol.judge(outcome.as_ref()), rung.kind == Kind::Service);
+                if let Err(error) = &mut outcome {
+                    error.name_after(Some(&rung.name));
+                }
+                // A service's "not found" is an answer, but any error of a function is a miss.
+                if verdict.health == Health::Success && (is_service || outcome.is_ok()) {
+                    return Poll::Ready(End::Answered { outcome, age: None });
+                }
+                climb.fail(
+                    describe(protocol, Some(rung.name.clone()), outcome, verdict),
+                    is_service,
+                );
+            }
+
+            let Some(rung) = rungs.get(climb.turns) else { return Poll::Ready(End::OutOfRungs) };
+            climb.turns += 1;
+            if !rung.conditions.iter().all(|holds| holds(&climb.previous)) {
+                continue;
+            }
+            let mut spare = self.spare.as_mut().filter(|_| climb.may_resend());
+            let turn = Turn {
+                from_end: rungs.len() - climb.turns,
+                protocol,
+                previous: &climb.previous,
+                request: &mut || K::repeat(protocol, spare.take()?, climb.attempts),
+            };
+            match self.scope.run(|| ladder.start(&self.note, turn)) {
+                Some(Started::Answered { answer, age }) => {
+                    return Poll::Ready(End::Answered { outcome: Ok(answer), age });
+                }
+                Some(Started::Working(attempt)) => {
+                    climb.attempts += 1;
+                    self.attempt = Some(Box::pin(attempt));
+                }
+                None => {}
+            }
+        }
+    }
+
+    #[cold]
+    fn finish(mut self, end: End<Outcome<P, Res>>) -> Outcome<P, Res> {
+        let Core { protocol, rungs, reporter, .. } = &*self.core;
+        let climb = *self.climb.expect("the primary has failed");
+        let End::Answered { mut outcome, age } = end else { return climb.into_cause() };
+
+        // A default value may itself be a 503, and that must not invite more retries.
+        if protocol.judge(outcome.as_ref()).health == Health::Success {
+            self.scope.mark = Mark::CLEAR;
+        }
+        let rung = rungs[climb.turns - 1].name.clone();
+        reporter.report(&Event::Degraded { rung: rung.clone() });
+        if let Ok(answer) = &mut outcome {
+            protocol.label(answer, Degraded { rung, age, cause: climb.primary });
+        }
+        outcome
+    }
+}
+
+#[cold]
+fn describe<P: Degrade<Res>, Res>(
+    protocol: &P,
+    rung: Option<Arc<str>>,
+    outcome: Outcome<P, Res>,
+    verdict: Verdict,
+) -> Failed<P::Answer> {
+    let (response, error) = match outcome {
+        Ok(response) => (Some(response), None),
+        Err(error) => (None, Some(Arc::new(error))),
+    };
+    let status = response.as_ref().and_then(|response| protocol.status(response));
+    Failed { why: Failure { rung, error, status, verdict }, response }
+}

@@ -1,0 +1,45 @@
+//! The one copy of a request that all rungs share, made only if some rung takes requests.
+
+use crate::protocol::Repeat;
+
+/// Whether a ladder copies requests.
+pub trait Copying<P, Req> {
+    type Spare;
+
+    fn keep(protocol: &P, request: &mut Req) -> Option<Self::Spare>;
+
+    fn repeat(protocol: &P, spare: &mut Self::Spare, attempts: u32) -> Option<Req>;
+}
+
+/// No rung takes the request, so it need not be repeatable.
+#[derive(Debug)]
+pub enum NoCopy {}
+
+impl<P, Req> Copying<P, Req> for NoCopy {
+    type Spare = Self;
+
+    fn keep(_: &P, _: &mut Req) -> Option<Self> {
+        None
+    }
+
+    fn repeat(_: &P, never: &mut Self, _: u32) -> Option<Req> {
+        match *never {}
+    }
+}
+
+/// Some rung takes the request.
+#[derive(Debug)]
+pub enum WithCopy {}
+
+impl<P: Repeat<Req>, Req> Copying<P, Req> for WithCopy {
+    type Spare = P::Spare;
+
+    #[inline]
+    fn keep(protocol: &P, request: &mut Req) -> Option<P::Spare> {
+        protocol.keep_regardless(request)
+    }
+
+    fn repeat(protocol: &P, spare: &mut P::Spare, attempts: u32) -> Option<Req> {
+        protocol.repeat(spare, attempts)
+    }
+}

@@ -1,0 +1,167 @@
+//! The stale rung, and what it keeps for any service.
+
+use std::{
+    convert::Infallible,
+    hash::Hash,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{Key, Store, store::Kept};
+use crate::{
+    OnError, Standard,
+    fallback::{
+        Answer, Degrade,
+        ladder::{Ladder, Outcome, Started, Turn},
+    },
+    protocol::{Classify, Inspect},
+};
+
+#[derive(Debug)]
+pub struct StaleRung<C, Q> {
+    pub(super) caller: C,
+    pub(super) question: Q,
+    pub(super) store: Store,
+}
+
+impl<C, Q, P, Req, Res> Ladder<P, Req, Res> for StaleRung<C, Q>
+where
+    C: Identify<Req>,
+    P: Remember<Req, Res, Q>,
+{
+    type Note = Option<P::Asked>;
+    type Attempt = Infallible;
+
+    fn note(&self, protocol: &P, request: &Req) -> Self::Note {
+        protocol.ask(request, self.caller.caller(request)?, &self.question)
+    }
+
+    fn learn(&self, _: &P, note: Self::Note, outcome: Outcome<P, Res>) -> Outcome<P, Res> {
+        match note {
+            Some(asked) => P::remember(asked, outcome, &self.store),
+            None => outcome,
+        }
+    }
+
+    fn start(
+        &self,
+        note: &Self::Note,
+        _: Turn<'_, P, Req>,
+    ) -> Option<Started<Infallible, P::Answer>> {
+        let (answer, age) = P::recall(note.as_ref()?, &self.store)?;
+        Some(Started::Answered { answer, age: Some(age) })
+    }
+
+    fn poll(never: Pin<&mut Infallible>, _: &mut Context<'_>, _: &P) -> Poll<Outcome<P, Res>> {
+        match *never {}
+    }
+}
+
+/// Who may be served an answer.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Caller {
+    Anyone,
+    Only(Key),
+}
+
+/// A way to name a request's caller.
+pub trait Identify<Req> {
+    fn caller(&self, request: &Req) -> Option<Caller>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Public;
+
+impl<Req> Identify<Req> for Public {
+    fn caller(&self, _: &Req) -> Option<Caller> {
+        Some(Caller::Anyone)
+    }
+}
+
+impl<Req, K: Hash + Eq + Send + Sync + 'static, F: Fn(&Req) -> Option<K>> Identify<Req> for F {
+    fn caller(&self, request: &Req) -> Option<Caller> {
+        Some(Caller::Only(Key::new(self(request)?)))
+    }
+}
+
+/// A way to say what a request asks for.
+#[diagnostic::on_unimplemented(
+    message = "a stale rung cannot look up requests of type `{Req}`",
+    note = "make them `Clone`, `Hash` and `Eq`, or use `Stale::by`"
+)]
+pub trait Question<Req> {
+    fn key(&self, request: &Req, caller: Caller) -> Key;
+}
+
+#[diagnostic::do_not_recommend]
+impl<Req: Clone + Hash + Eq + Send + Sync + 'static> Question<Req> for Standard {
+    fn key(&self, request: &Req, caller: Caller) -> Key {
+        Key::new((caller, request.clone()))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<Req, K: Hash + Eq + Send + Sync + 'static, F: Fn(&Req) -> K> Question<Req> for F {
+    fn key(&self, request: &Req, caller: Caller) -> Key {
+        Key::new((caller, self(request)))
+    }
+}
+
+/// A protocol whose answers can be kept.
+#[diagnostic::on_unimplemented(
+    message = "the `{Self}` form of `FallbackLayer` cannot keep a `{Res}` for a `{Req}`",
+    note = "a stale rung takes `Http`, without `Stale::by`, or `OnError` with `Clone` responses",
+    note = "for gRPC, put it around a function that returns the decoded message"
+)]
+pub trait Remember<Req, Res, Q>: Degrade<Res> {
+    /// What is noted of a request.
+    type Asked;
+
+    /// `None` if the request has nothing to do with the store.
+    fn ask(&self, request: &Req, caller: Caller, question: &Q) -> Option<Self::Asked>;
+
+    /// Brings the store up to date with an outcome that was no failure.
+    fn remember(
+        asked: Self::Asked,
+        outcome: Outcome<Self, Res>,
+        store: &Store,
+    ) -> Outcome<Self, Res>;
+
+    /// The last good answer, and its age.
+    fn recall(asked: &Self::Asked, store: &Store) -> Option<(Self::Answer, Duration)>;
+}
+
+impl<Req, Res, Q, C, I, R> Remember<Req, Res, Q> for OnError<C, I, R>
+where
+    Self: Inspect<Req> + Classify<Res>,
+    Res: Clone + Send + Sync + 'static,
+    Q: Question<Req>,
+{
+    type Asked = Key;
+
+    fn ask(&self, request: &Req, caller: Caller, question: &Q) -> Option<Key> {
+        // An old answer to a write would claim that this one took place.
+        self.is_idempotent(request).then(|| question.key(request, caller))
+    }
+
+    fn remember(key: Key, outcome: Outcome<Self, Res>, store: &Store) -> Outcome<Self, Res> {
+        match &outcome {
+            Ok(Answer { value, .. }) => {
+                let answer = Arc::new(value.clone());
+                store
+                    .keep(key, Kept { answer, received: Instant::now(), bytes: 0 }, |_: &Res| true);
+            }
+            Err(_) => store.forget(&key),
+        }
+        outcome
+    }
+
+    fn recall(key: &Key, store: &Store) -> Option<(Answer<Res>, Duration)> {
+        let (value, age) = store.recall(key, |_: &Res| true)?;
+        Some((Answer { value: Res::clone(&value), degraded: None }, age))
+    }
+}

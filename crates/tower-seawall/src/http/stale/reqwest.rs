@@ -1,0 +1,83 @@
+//! Stale answers for reqwest's requests and responses.
+
+use std::{
+    mem,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::Extensions;
+use http_body::{Body, Frame, SizeHint};
+use reqwest::{Request, Response, ResponseBuilderExt};
+
+use super::{Addressed, Copies, Copyable, Draft};
+
+impl Addressed for Request {
+    fn url(&self) -> String {
+        self.url().to_string()
+    }
+
+    fn has_body(&self) -> bool {
+        self.body().is_some_and(|body| body.as_bytes() != Some(&[]))
+    }
+}
+
+#[cfg(feature = "reqwest-middleware")]
+impl Addressed for crate::http::Outgoing<'_> {
+    fn url(&self) -> String {
+        Addressed::url(&self.request)
+    }
+
+    fn has_body(&self) -> bool {
+        self.request.has_body()
+    }
+}
+
+impl Copyable for Response {
+    /// reqwest takes a response's URL from an extension that only its builder can make.
+    fn origin(&self) -> Extensions {
+        let mut builder = http::Response::builder().url(self.url().clone());
+        builder.extensions_mut().map(mem::take).unwrap_or_default()
+    }
+
+    fn copy_into(self, draft: Draft) -> Self {
+        let (origin, length) = (self.origin(), self.content_length());
+        let mut copies = Copies::default();
+        copies.start(draft, length.unwrap_or(0), length == Some(0));
+        let mut response = http::Response::from(self);
+        response.extensions_mut().extend(origin);
+        response.map(|body| reqwest::Body::wrap(Copied { body, copies })).into()
+    }
+
+    fn rebuild(response: http::Response<Bytes>) -> Self {
+        response.into()
+    }
+}
+
+/// Stands in for `FallbackBody`, since reqwest takes only bodies that are `Sync`.
+struct Copied {
+    body: reqwest::Body,
+    copies: Copies,
+}
+
+impl Body for Copied {
+    type Data = Bytes;
+    type Error = reqwest::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<reqwest::Result<Frame<Bytes>>>> {
+        let Self { body, copies } = self.get_mut();
+        copies.poll(Pin::new(body), cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
