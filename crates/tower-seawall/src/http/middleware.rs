@@ -79,7 +79,7 @@ pub(super) fn ours_within(error: &reqwest_middleware::Error) -> Option<&Error> {
 
 /// The request that the layers inside a [`ReqwestMiddleware`] see.
 pub struct Outgoing<'a> {
-    request: Request,
+    pub(super) request: Request,
     extensions: Extensions,
     next: Next<'a>,
 }

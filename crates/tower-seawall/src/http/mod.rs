@@ -35,6 +35,7 @@
 
 mod body;
 mod classify;
+mod fallback;
 mod layers;
 mod message;
 #[cfg(feature = "reqwest-middleware")]
@@ -46,6 +47,8 @@ mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod retry_after;
+#[cfg(feature = "stale")]
+mod stale;
 mod transport;
 
 #[cfg(feature = "reqwest-middleware")]
@@ -53,6 +56,7 @@ pub use self::middleware::{Forward, Outgoing, ReqwestMiddleware};
 pub(crate) use self::retry_after::digits;
 pub use self::{
     body::ResponseBody,
+    fallback::FallbackBody,
     message::{
         HttpRequest, HttpResponse, Idempotent, RepeatableRequest, RequestHead, ResponseHead, Wire,
     },
