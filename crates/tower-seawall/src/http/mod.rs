@@ -35,6 +35,7 @@
 
 mod body;
 mod classify;
+mod fallback;
 mod layers;
 mod message;
 #[cfg(feature = "reqwest-middleware")]
@@ -46,6 +47,8 @@ mod replay;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 mod retry_after;
+#[cfg(feature = "stale")]
+mod stale;
 mod transport;
 #[cfg(feature = "policy")]
 mod upload;
@@ -57,6 +60,7 @@ pub(crate) use self::options::{Defaults, Options};
 pub(crate) use self::retry_after::digits;
 pub use self::{
     body::ResponseBody,
+    fallback::FallbackBody,
     message::{
         HttpRequest, HttpResponse, Idempotent, RepeatableRequest, RequestHead, ResponseHead, Wire,
     },
