@@ -201,3 +201,21 @@ async fn untrusted_certificate_is_neither_retried_nor_counted() {
     assert!(matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))));
     assert_eq!((upstream.hits(), layers.failures()), (1, 0));
 }
+
+#[tokio::test]
+async fn post_is_not_repeated_because_a_later_call_of_its_handler_was_never_sent() {
+    let (writes, url) = (AtomicUsize::new(0), closed_port());
+    let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();
+    let audit = TimeoutLayer::http(ms(9000)).layer(client);
+    let handler = service_fn(|_: Request<()>| async {
+        writes.fetch_add(1, SeqCst);
+        audit.clone().oneshot(Request::get(&url).body(Empty::<Bytes>::new()).unwrap()).await
+    });
+    Layers::default()
+        .retry
+        .layer(handler)
+        .oneshot(Request::post("/").body(()).unwrap())
+        .await
+        .unwrap_err();
+    assert_eq!(writes.load(SeqCst), 1);
+}

@@ -194,3 +194,16 @@ async fn no_caller_is_left_asleep_through_thousands_of_half_open_rounds() {
     assert!(finished.iter().all(Result::is_ok));
     assert_eq!((bulkhead.snapshot().in_flight, bulkhead.snapshot().queued), (0, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn rejection_that_a_handler_passes_on_does_not_say_that_the_handler_never_ran() {
+    let (outer, open) = (breaker_after(9), breaker_after(1));
+    open.force_open();
+    let script = Script::new([Step::OK]);
+
+    let boxed = tower::layer::layer_fn(BoxCloneService::new);
+    assert!(!call(&(&outer, boxed, &open), &script).await.unwrap_err().may_have_run());
+
+    let passed_on = outer.run(|| async { call(&open, &script).await }).await.unwrap_err();
+    assert!(passed_on.is_rejection() && passed_on.may_have_run());
+}

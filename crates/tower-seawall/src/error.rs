@@ -58,6 +58,9 @@ pub struct Error {
     kind: ErrorKind,
     stage: Stage,
     gave_up: bool,
+    /// It came out of the user's own service, from some call that that made. Whatever it says of that
+    /// call, the service may have done other things first.
+    nested: bool,
     /// How often a call that the loop guard refused has given the same error.
     repeats: u32,
     name: Option<Arc<str>>,
@@ -82,25 +85,32 @@ impl Error {
     ///
     /// An error of this type keeps its meaning, even if another layer has boxed or wrapped it.
     pub fn new(error: impl Into<BoxError> + 'static) -> Self {
-        // Looking before boxing is what lets a rejection cross the stack with no allocation.
-        let mut error = Some(error);
-        match (&mut error as &mut dyn Any).downcast_mut::<Option<Self>>() {
-            Some(ours) => ours.take(),
-            None => error.map(|error| Self::from_boxed(error.into())),
-        }
-        .expect("the error is taken once")
+        Self::from_inner(error, false)
     }
 
-    fn from_boxed(error: BoxError) -> Self {
-        let foreign = match error.downcast::<Self>() {
-            Ok(ours) => return *ours,
-            Err(foreign) => foreign,
-        };
-        let meaning = match Self::find(&*foreign) {
-            Some(ours) => ours.without_source(),
-            None => Self::bare(ErrorKind::Inner, Stage::Sent),
-        };
-        Self { source: Some(foreign), ..meaning }
+    pub(crate) fn from_inner(error: impl Into<BoxError> + 'static, is_users_code: bool) -> Self {
+        // Looking before boxing is what lets a rejection cross the stack with no allocation.
+        let mut error = Some(error);
+        let ours =
+            (&mut error as &mut dyn Any).downcast_mut::<Option<Self>>().and_then(Option::take);
+        let found =
+            ours.map_or_else(|| Self::find_in_box(error.expect("it was not taken").into()), Ok);
+        match found {
+            Ok(ours) if is_users_code => ours.nested(),
+            Ok(ours) => ours,
+            Err(foreign) => {
+                Self { source: Some(foreign), ..Self::bare(ErrorKind::Inner, Stage::Sent) }
+            }
+        }
+    }
+
+    fn find_in_box(error: BoxError) -> Result<Self, BoxError> {
+        error.downcast::<Self>().map(|ours| *ours).or_else(|wrapper| {
+            match Self::find(&*wrapper).map(Self::without_source) {
+                Some(meaning) => Ok(Self { source: Some(wrapper), ..meaning }),
+                None => Err(wrapper),
+            }
+        })
     }
 
     /// Finds an error of this type in `error` or among its sources.
@@ -128,6 +138,14 @@ impl Error {
         self.stage == Stage::Rejected
     }
 
+    /// Whether the request may have had an effect. It has had none if a layer refused it, or the
+    /// service never became ready.
+    ///
+    /// A rejection that your own service passes on is another matter, since the service ran.
+    pub fn may_have_run(&self) -> bool {
+        self.nested || !matches!(self.stage, Stage::Rejected | Stage::Unready)
+    }
+
     /// Whether retries were used up or a breaker is open, so that retrying at once cannot help.
     pub fn gave_up(&self) -> bool {
         self.gave_up
@@ -151,6 +169,7 @@ impl Error {
             kind,
             stage,
             gave_up: false,
+            nested: false,
             repeats: 0,
             name: None,
             retry_after: None,
@@ -177,6 +196,14 @@ impl Error {
     /// What this error says about `name`, without the inner error's text.
     pub(crate) fn summary(&self, name: &str) -> String {
         Self { name: Some(name.into()), ..self.without_source() }.to_string()
+    }
+
+    pub(crate) fn nested(self) -> Self {
+        Self { nested: true, ..self }
+    }
+
+    pub(crate) fn is_nested(&self) -> bool {
+        self.nested
     }
 
     pub(crate) fn stage(&self) -> Stage {
@@ -212,7 +239,14 @@ impl Error {
     pub(crate) fn with_meaning_of(self, other: Self) -> Self {
         let stage = if self.stage == Stage::Unready { self.stage } else { other.stage };
         let (name, gave_up) = (other.name.or(self.name), other.gave_up || self.gave_up);
-        Self { stage, gave_up, name, source: self.source, ..other }
+        Self {
+            stage,
+            gave_up,
+            name,
+            nested: self.nested || other.nested,
+            source: self.source,
+            ..other
+        }
     }
 
     #[cfg(feature = "tonic")]

@@ -99,11 +99,14 @@ impl Verdict {
     /// Judges `error`, asking `classify` only if the dependency could be to blame. No classifier can
     /// have a rejection retried or counted.
     pub(crate) fn of_error(error: &Error, classify: impl FnOnce() -> Self) -> Self {
-        let verdict = match error.stage() {
+        let mut verdict = match error.stage() {
             Stage::Rejected | Stage::Abandoned => Self::NEUTRAL,
             Stage::Unready => Self::FAILURE,
             Stage::Sent => classify(),
         };
+        if error.is_nested() && verdict.resend == Resend::Always {
+            verdict.resend = Resend::IfIdempotent;
+        }
         Self { gave_up: verdict.gave_up || error.gave_up(), ..verdict }
     }
 }

@@ -59,7 +59,7 @@ impl ToolUnavailable {
                 .retry_after()
                 .map(|wait| wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)),
             retryable: reason != ErrorKind::LoopDetected && !is_past_deadline,
-            may_have_run: matches!(stage, Stage::Sent | Stage::Abandoned),
+            may_have_run: error.may_have_run(),
         })
     }
 }

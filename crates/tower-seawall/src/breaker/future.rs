@@ -51,7 +51,7 @@ where
                 }
             }
             Err(rejection) => {
-                Self { attempt: Dispatch::Refused(rejection), permit: None, protocol }
+                Self { attempt: Dispatch::refused(rejection), permit: None, protocol }
             }
         }
     }

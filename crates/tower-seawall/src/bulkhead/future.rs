@@ -77,7 +77,7 @@ where
                 (Dispatch::later(inner.clone(), request), None, Some(Box::new(waiter)))
             }
             Admission::Full => {
-                (Dispatch::Refused(layer.slots.reject(ErrorKind::BulkheadFull)), None, None)
+                (Dispatch::refused(layer.slots.reject(ErrorKind::BulkheadFull)), None, None)
             }
         };
         Self { attempt, slot, waiter, protocol }
@@ -100,7 +100,7 @@ where
                 Ok(slot) => (*this.slot, waiter.timer) = (Some(slot), Timer::default()),
                 Err(rejection) => {
                     *this.waiter = None;
-                    this.attempt.set(Dispatch::Refused(rejection));
+                    this.attempt.set(Dispatch::refused(rejection));
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{BoxError, Error, Hint, Resend, Verdict, error::Stage};
+use crate::{BoxError, Error, Hint, Resend, Verdict};
 
 /// Why the primary, or an earlier rung, gave no answer.
 #[derive(Clone, Debug)]
@@ -36,9 +36,7 @@ impl Failure {
 
     /// Whether the request may have had an effect.
     pub fn may_have_run(&self) -> bool {
-        let was_never_called =
-            |error: &Error| matches!(error.stage(), Stage::Rejected | Stage::Unready);
-        self.verdict.resend != Resend::Always && !self.error().is_some_and(was_never_called)
+        self.verdict.resend != Resend::Always && self.error().is_none_or(Error::may_have_run)
     }
 
     pub(super) fn is_rejection(&self) -> bool {

@@ -11,7 +11,7 @@ use tower_service::Service;
 
 use super::{HttpRequest, RepeatableRequest, RequestHead};
 use crate::{
-    Error, OnError,
+    BoxError, Error, OnError,
     plumbing::{Dispatch, opaque_debug},
 };
 
@@ -98,18 +98,18 @@ opaque_debug!(Forward);
 
 impl<'a> Service<Outgoing<'a>> for Forward {
     type Response = Response;
-    type Error = Error;
-    type Future = BoxFuture<'a, Result<Response, Error>>;
+    type Error = BoxError;
+    type Future = BoxFuture<'a, Result<Response, BoxError>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, Outgoing { request, mut extensions, next }: Outgoing<'a>) -> Self::Future {
         Box::pin(async move {
             next.run(request, &mut extensions).await.map_err(|error| match error {
-                reqwest_middleware::Error::Reqwest(error) => Error::new(error),
-                other => Error::new(other),
+                reqwest_middleware::Error::Reqwest(error) => error.into(),
+                other => other.into(),
             })
         })
     }

@@ -47,7 +47,7 @@ pub(crate) fn explain_timeout(error: Error) -> Error {
     }
     #[cfg(feature = "reqwest-middleware")]
     if let Some(ours) = error.downcast_ref().and_then(super::middleware::ours_within) {
-        let meaning = ours.without_source();
+        let meaning = ours.without_source().nested();
         return error.with_meaning_of(meaning);
     }
     if !error.causes().any(is_timeout) {

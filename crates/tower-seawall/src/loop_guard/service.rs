@@ -43,7 +43,7 @@ where
         let call = identify.call(&request, &memory.fingerprints);
         let attempt = match memory.admit(call) {
             Ok(()) => Dispatch::now(&mut self.inner, request, &OnError::new()),
-            Err(refusal) => Dispatch::Refused(refusal),
+            Err(refusal) => Dispatch::refused(refusal),
         };
         ResponseFuture { attempt, call, find_error: find_error.clone(), memory: memory.clone() }
     }

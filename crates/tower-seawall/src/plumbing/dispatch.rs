@@ -1,6 +1,7 @@
 //! Calling an inner service by Tower's rules, from a layer that is always ready.
 
 use std::{
+    cell::Cell,
     mem,
     pin::Pin,
     task::{Context, Poll, Waker, ready},
@@ -12,13 +13,23 @@ use tower_service::Service;
 
 use crate::{BoxError, Error, ErrorKind, context, protocol::Inspect};
 
+thread_local! {
+    /// Set by every `Dispatch` that is made, and so by every one of our layers' `call`.
+    static REACHED_A_LAYER: Cell<bool> = const { Cell::new(false) };
+}
+
 /// One attempt on an inner service: the wait for its readiness, if any, and then its future.
 ///
 /// `F` is always `S::Future`. Here and in every future that holds this, it is a parameter of its own:
 /// given a `Service` bound, the compiler cannot prove the future `Send` when the error is a `BoxError`.
 #[pin_project(project = Projection, project_replace = Owned)]
 pub(crate) enum Dispatch<S, Req, F> {
-    Called(#[pin] F),
+    Called {
+        #[pin]
+        future: F,
+        /// The inner service is the user's own code, and not another of our layers.
+        is_leaf: bool,
+    },
     Waiting(S, Req),
     Refused(Error),
     Done,
@@ -36,18 +47,25 @@ where
     {
         match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Self::call(service, request, protocol),
-            Poll::Ready(Err(error)) => Self::Refused(Error::new(error).unready()),
+            Poll::Ready(Err(error)) => Self::refused(Error::new(error).unready()),
             Poll::Pending => {
                 // The polled instance may hold a place in a queue, so it is the one that waits.
                 let fresh = service.clone();
-                Self::Waiting(mem::replace(service, fresh), request)
+                Self::later(mem::replace(service, fresh), request)
             }
         }
     }
 
     /// Readies and calls `service` when first polled.
     pub(crate) fn later(service: S, request: Req) -> Self {
+        REACHED_A_LAYER.set(true);
         Self::Waiting(service, request)
+    }
+
+    /// Fails with `error` when polled.
+    pub(crate) fn refused(error: Error) -> Self {
+        REACHED_A_LAYER.set(true);
+        Self::Refused(error)
     }
 
     #[inline]
@@ -61,11 +79,13 @@ where
                 protocol.advertise(&mut request, left);
             }
         }
-        Self::Called(service.call(request))
+        REACHED_A_LAYER.set(false);
+        let future = service.call(request);
+        Self::Called { future, is_leaf: !REACHED_A_LAYER.replace(true) }
     }
 
     pub(crate) fn too_late() -> Self {
-        Self::Refused(Error::rejection(ErrorKind::Timeout, None))
+        Self::refused(Error::rejection(ErrorKind::Timeout, None))
     }
 
     /// The error of a call that its layer refused.
@@ -85,8 +105,9 @@ where
     ) -> Poll<Result<S::Response, Error>> {
         loop {
             match self.as_mut().project() {
-                Projection::Called(future) => {
-                    return future.poll(cx).map_err(|error| protocol.adopt(error));
+                Projection::Called { future, is_leaf } => {
+                    let adopt = |error| protocol.explain(Error::from_inner(error, *is_leaf));
+                    return future.poll(cx).map_err(adopt);
                 }
                 _ => ready!(self.as_mut().poll_call(cx, protocol))?,
             }
