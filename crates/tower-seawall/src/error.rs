@@ -18,6 +18,8 @@ pub enum ErrorKind {
     CircuitOpen,
     /// The bulkhead had no free slot, so the call was not sent.
     BulkheadFull,
+    /// The rate limit had no room, so the call was not sent.
+    RateLimited,
     /// The same call keeps giving the same error, so the loop guard did not send it.
     LoopDetected,
     /// A time limit ran out: one of ours, or the HTTP or gRPC client's own.
@@ -32,6 +34,7 @@ impl ErrorKind {
         match self {
             Self::CircuitOpen => "circuit_open",
             Self::BulkheadFull => "bulkhead_full",
+            Self::RateLimited => "rate_limited",
             Self::LoopDetected => "loop_detected",
             Self::Timeout => "timeout",
             Self::Inner => "inner",
@@ -271,6 +274,10 @@ impl fmt::Display for Error {
         match self.kind {
             ErrorKind::CircuitOpen => write!(f, "{name} is unavailable")?,
             ErrorKind::BulkheadFull => write!(f, "{name} has too many calls in flight")?,
+            ErrorKind::RateLimited if self.retry_after.is_none() => {
+                write!(f, "the call costs more than the rate limit of {name} ever allows at once")?;
+            }
+            ErrorKind::RateLimited => write!(f, "{name} is over its rate limit")?,
             ErrorKind::LoopDetected => write!(
                 f,
                 "{name} gave the same error {} times for the same arguments, so that call is refused",

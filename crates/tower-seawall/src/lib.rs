@@ -49,6 +49,7 @@
 //! |---|---|
 //! | `http`, `grpc` | The `http` and `grpc` forms of each layer, and `ServerLayer` |
 //! | `policy`, `config`, `schema` | `Policy`, routes, keys and the registry; the policy file; its JSON Schema |
+//! | `rate-limit` | `RateLimitLayer`, which `policy` also brings |
 //! | `metrics` | Every policy reports to the `metrics` facade |
 //! | `hyper`, `reqwest` | Those clients' requests and errors |
 //! | `reqwest-middleware` | An adapter that keeps `client.get(url).send()` |
@@ -63,6 +64,7 @@ pub mod event;
 pub mod fallback;
 #[cfg(feature = "grpc")]
 pub mod grpc;
+pub mod hedge;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod loop_guard;
@@ -71,6 +73,8 @@ pub mod metrics;
 #[cfg(feature = "policy")]
 pub mod policy;
 pub mod protocol;
+#[cfg(feature = "rate-limit")]
+pub mod rate_limit;
 pub mod retry;
 #[cfg(feature = "http")]
 pub mod server;
@@ -90,6 +94,7 @@ pub use error::{BoxError, Error, ErrorKind};
 pub use fallback::FallbackLayer;
 #[cfg(feature = "grpc")]
 pub use grpc::Grpc;
+pub use hedge::HedgeLayer;
 #[cfg(feature = "http")]
 pub use http::Http;
 pub use loop_guard::LoopGuardLayer;
@@ -98,6 +103,8 @@ pub use outcome::{Health, Hint, Resend, Verdict};
 #[cfg(feature = "policy")]
 pub use policy::{Policies, Policy};
 pub use protect::{Invoke, Protect, Run};
+#[cfg(feature = "rate-limit")]
+pub use rate_limit::RateLimitLayer;
 pub use retry::RetryLayer;
 #[cfg(feature = "http")]
 pub use server::ServerLayer;

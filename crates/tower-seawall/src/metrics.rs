@@ -24,6 +24,8 @@
 //! | `seawall.retries.skipped` | counter | `reason` | Why a retry was not made |
 //! | `seawall.retry.budget` | gauge | | Tokens left, in the budget that last changed |
 //! | `seawall.bulkhead.slots`, `seawall.bulkhead.queue` | gauge | | Slots and places in use |
+//! | `seawall.bulkhead.limit` | gauge | | The adaptive limit that last changed |
+//! | `seawall.hedges`, `seawall.hedges.won` | counter | | Second attempts sent, and those that gave the answer |
 //! | `seawall.degraded` | counter | `rung` | Answers from a fallback |
 //!
 //! One more histogram has the seconds from each attempt's start to its response's head, so its count
@@ -138,6 +140,9 @@ impl Meters {
         match level {
             Level::SlotsInUse(change) => self.slots.increment(change),
             Level::Queued(change) => self.queue.increment(change),
+            Level::AdaptiveLimit(limit) => {
+                gauge!("seawall.bulkhead.limit", self.labels([])).set(limit as f64)
+            }
             Level::BudgetLeft(tokens) => {
                 self.budget
                     .get_or_init(|| gauge!("seawall.retry.budget", self.labels([])))
@@ -154,6 +159,8 @@ impl Meters {
                 counter!("seawall.breaker.transitions", self.labels(labels))
             }
             Event::Retrying { .. } => counter!("seawall.retries", self.labels([])),
+            Event::Hedged => counter!("seawall.hedges", self.labels([])),
+            Event::HedgeWon => counter!("seawall.hedges.won", self.labels([])),
             Event::NotRetried(reason) => self.skipped(*reason),
             Event::Rejected(cause) => {
                 let register =

@@ -79,6 +79,12 @@ pub trait Repeat<Req>: Inspect<Req> {
         true
     }
 
+    /// Whether another request can go now without disturbing the first. It cannot while a streaming
+    /// body is still being read.
+    fn can_overlap(&self, spare: &Self::Spare) -> bool {
+        self.can_repeat(spare)
+    }
+
     /// The request for the next attempt, after `attempts` were made.
     fn repeat(&self, spare: &mut Self::Spare, attempts: u32) -> Option<Req>;
 }

@@ -73,3 +73,12 @@ pub(crate) fn require_fraction(field: &'static str, value: f64) -> Checked {
         "a fraction above 0 and up to 1, such as 0.5",
     )
 }
+
+/// For the constructors that give the defaults, where a bad argument is the program's own mistake.
+#[track_caller]
+pub(crate) fn or_panic<T>(built: Checked<T>) -> T {
+    match built {
+        Ok(layer) => layer,
+        Err(invalid) => panic!("{invalid}"),
+    }
+}

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{circuit::Circuit, machine::Ticket};
 use crate::{
     Error, Health,
-    context::{Limits, Origin},
+    context::{self, Limits, Origin},
     plumbing::Shared,
     protocol::Hold,
 };
@@ -115,6 +115,7 @@ impl Permit {
         let ran_out = self.limits.joined().ran_out().is_some();
         let health = match self.progress {
             Progress::InService => Health::Failure,
+            _ if context::is_excused() => Health::Neutral,
             Progress::InBody if !ran_out => Health::Success,
             Progress::InBody | Progress::AwaitingHead => Health::Cancelled,
         };

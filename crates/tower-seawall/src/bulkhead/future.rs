@@ -106,7 +106,10 @@ where
         }
         let limits = this.waiter.as_ref().map(|waiter| waiter.limits).unwrap_or_default();
         let outcome = ready!(limits.join(|| this.attempt.poll(cx, protocol)));
-        let slot = this.slot.take();
+        let mut slot = this.slot.take();
+        if let Some(slot) = &mut slot {
+            slot.head(|| protocol.classify(outcome.as_ref()));
+        }
         Poll::Ready(
             outcome.map(|response| protocol.hold(response, slot.expect("the call was admitted"))),
         )

@@ -1,6 +1,6 @@
 //! The bulkhead layer, which is also its handle, and its builder.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use tower_layer::Layer;
 
@@ -13,7 +13,7 @@ use crate::{
     event::{Event, Reporter},
     plumbing::Shared,
     protocol::Protocol,
-    setting::{Checked, require_count, require_time},
+    setting::{Checked, or_panic, require, require_count, require_time},
 };
 
 /// Limits the calls in flight. See the [module's docs](super).
@@ -53,16 +53,19 @@ impl BulkheadLayer {
 impl<P: Protocol> BulkheadLayer<P> {
     /// Starts from `limit` slots and no queue, for the given [protocol](crate::protocol).
     pub fn builder(protocol: P, limit: usize) -> BulkheadBuilder<P> {
-        let settings = Settings { limit, room: 0, max_wait: Duration::MAX, ends_at_head: false };
+        let settings = Settings {
+            limit,
+            room: 0,
+            max_wait: Duration::MAX,
+            ends_at_head: false,
+            adaptive: None,
+        };
         BulkheadBuilder { protocol, settings, reporter: Reporter::default() }
     }
 
     #[track_caller]
     pub(crate) fn with_defaults(protocol: P, limit: usize) -> Self {
-        match Self::builder(protocol, limit).build() {
-            Ok(layer) => layer,
-            Err(invalid) => panic!("{invalid}"),
-        }
+        or_panic(Self::builder(protocol, limit).build())
     }
 }
 
@@ -109,6 +112,16 @@ impl<P> BulkheadBuilder<P> {
         self
     }
 
+    /// Lets the limit follow the dependency, within these bounds. It starts from the layer's limit.
+    ///
+    /// It settles where calls take about half as long again as they do unloaded, and falls when
+    /// they time out or are refused as overload. While every slot is in use, it halves for a moment
+    /// now and then, to measure that unloaded time. Each call then takes a short lock.
+    pub fn adaptive(mut self, bounds: RangeInclusive<usize>) -> Self {
+        self.settings.adaptive = Some(bounds.into_inner());
+        self
+    }
+
     /// Lets up to `length` calls wait for a slot, first in first out, each for at most `max_wait`.
     /// No call waits past its deadline.
     pub fn queue(mut self, length: usize, max_wait: Duration) -> Self {
@@ -132,6 +145,15 @@ impl<P> BulkheadBuilder<P> {
     pub fn build(self) -> Checked<BulkheadLayer<P>> {
         let Self { protocol, settings, reporter } = self;
         require_limit(settings.limit)?;
+        if let Some((min, max)) = settings.adaptive {
+            require_count("bulkhead.adaptive.min", min, 4)?;
+            require(
+                max >= min,
+                "bulkhead.adaptive.max",
+                max,
+                format_args!("at least the floor, which is {min}"),
+            )?;
+        }
         require_time("bulkhead.max_wait", settings.max_wait)?;
         Ok(BulkheadLayer { protocol, slots: Shared::new(Slots::new(settings, reporter)) })
     }

@@ -15,12 +15,16 @@
 //!
 //! Unlike `tower::limit::ConcurrencyLimit`, it takes a slot in `call`, so an idle clone holds none.
 //! When full it rejects at once, unless you give it a queue. The `http` and `grpc` forms keep the
-//! slot until the response's body ends.
+//! slot until the response's body ends. If you do not know the dependency's capacity, or it changes,
+//! make the limit [adaptive](BulkheadBuilder::adaptive).
 
+mod adaptive;
 mod future;
+mod gradient;
 mod layer;
 mod service;
 mod slots;
+mod tally;
 
 pub use self::{
     future::ResponseFuture,

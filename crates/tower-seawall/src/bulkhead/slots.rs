@@ -13,9 +13,12 @@ use std::{
     time::Duration,
 };
 
-use super::Snapshot;
+use tokio::time::Instant;
+
+use super::{Snapshot, adaptive::Adaptive, tally::Sample};
 use crate::{
-    Error, ErrorKind,
+    Error, ErrorKind, Health, Resend, Verdict,
+    context::{Limits, Origin},
     event::{Level, Reporter},
     plumbing::{Shared, lock},
     protocol::Hold,
@@ -34,6 +37,8 @@ pub(crate) struct Settings {
     pub(crate) max_wait: Duration,
     /// Frees each slot at the response's head, and not at the end of its body.
     pub(crate) ends_at_head: bool,
+    /// The floor and ceiling of an adaptive limit.
+    pub(crate) adaptive: Option<(usize, usize)>,
 }
 
 #[derive(Debug)]
@@ -43,6 +48,7 @@ pub(super) struct Slots {
     /// Outside the lock, so that a plain rejection takes none.
     room: AtomicUsize,
     ends_at_head: AtomicBool,
+    adaptive: Adaptive,
     queue: Mutex<Queue>,
     reporter: Reporter,
 }
@@ -62,15 +68,16 @@ pub(super) enum Admission {
 }
 
 impl Slots {
-    pub(super) fn new(
-        Settings { limit, room, max_wait, ends_at_head }: Settings,
-        reporter: Reporter,
-    ) -> Self {
+    pub(super) fn new(settings: Settings, reporter: Reporter) -> Self {
+        let Settings { limit, room, max_wait, ends_at_head, adaptive: bounds } = settings;
+        let adaptive = Adaptive::default();
+        let limit = adaptive.restart(limit, bounds);
         Self {
             taken: AtomicUsize::new(0),
             limit: AtomicUsize::new(limit),
             room: AtomicUsize::new(room),
             ends_at_head: AtomicBool::new(ends_at_head),
+            adaptive,
             queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_wait }),
             reporter,
         }
@@ -145,17 +152,35 @@ impl Slots {
     }
 
     pub(super) fn resize(&self, limit: usize) {
+        self.set_limit(self.adaptive.restart(limit, self.adaptive.bounds()));
+    }
+
+    /// Lets an adaptive limit learn from a call.
+    fn learn(&self, sample: Sample, now: Instant) {
+        if let Some(limit) = self.adaptive.record(sample, self.taken.load(Relaxed) / ONE_SLOT, now)
+        {
+            self.set_limit(limit);
+            self.reporter.gauge(|| Level::AdaptiveLimit(limit));
+        }
+    }
+
+    fn set_limit(&self, limit: usize) {
         self.limit.store(limit, Relaxed);
         self.serve_queue();
     }
 
     /// Calls that are already waiting keep their places and their time limits.
     #[cfg(feature = "policy")]
-    pub(super) fn reconfigure(&self, Settings { limit, room, max_wait, ends_at_head }: Settings) {
+    pub(super) fn reconfigure(&self, settings: Settings) {
+        let Settings { limit, room, max_wait, ends_at_head, adaptive: bounds } = settings;
         lock(&self.queue).max_wait = max_wait;
         self.room.store(room, Relaxed);
         self.ends_at_head.store(ends_at_head, Relaxed);
-        self.resize(limit);
+        // An adaptive limit keeps what it has learnt.
+        let learnt = self.adaptive.bounds().and(bounds).map(|_| self.limit.load(Relaxed));
+        if learnt.is_none() || bounds != self.adaptive.bounds() {
+            self.set_limit(self.adaptive.restart(learnt.unwrap_or(limit), bounds));
+        }
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
@@ -173,27 +198,46 @@ impl Slots {
 
 /// The bulkhead's [`Hold`]: one slot, which is free again when this is dropped.
 #[derive(Debug)]
-pub struct Slot(Shared<Slots>);
+pub struct Slot {
+    slots: Shared<Slots>,
+    /// When it was taken, while an adaptive limit is waiting to hear how the call went.
+    since: Option<Instant>,
+}
 
 impl Slot {
     #[inline]
     fn new(slots: Shared<Slots>) -> Self {
         slots.reporter.gauge(|| Level::SlotsInUse(1));
-        Self(slots)
+        Self { since: slots.adaptive.is_on().then(Instant::now), slots }
+    }
+
+    /// The call has its response's head, or its error.
+    #[inline]
+    pub(super) fn head(&mut self, judge: impl FnOnce() -> Verdict) {
+        let Some(since) = self.since.take() else { return };
+        let (verdict, now) = (judge(), Instant::now());
+        if verdict.resend != Resend::Never {
+            self.slots.learn(Sample::Overloaded, now);
+        } else if verdict.health == Health::Success {
+            self.slots.learn(Sample::Answered(now - since), now);
+        }
     }
 }
 
 impl Hold for Slot {
     fn outlasts_head(&self) -> bool {
-        !self.0.ends_at_head.load(Relaxed)
+        !self.slots.ends_at_head.load(Relaxed)
     }
 }
 
 impl Drop for Slot {
     #[inline]
     fn drop(&mut self) {
-        self.0.reporter.gauge(|| Level::SlotsInUse(-1));
-        self.0.release();
+        if self.since.is_some() && Limits::current().ran_out() == Some(Origin::Local) {
+            self.slots.learn(Sample::Overloaded, Instant::now());
+        }
+        self.slots.reporter.gauge(|| Level::SlotsInUse(-1));
+        self.slots.release();
     }
 }
 

@@ -27,6 +27,7 @@
 //! A context is installed only while its own future is called, polled or dropped, so calls that are
 //! joined in one task never see each other's.
 
+mod excuse;
 mod limits;
 mod mark;
 mod scoped;
@@ -37,6 +38,7 @@ use tokio::time::Instant;
 
 pub use self::scoped::Scoped;
 pub(crate) use self::{
+    excuse::{excused, is_excused},
     limits::{Deadline, Limits, Origin, is_out_of_time},
     mark::Mark,
 };

@@ -49,6 +49,10 @@ pub enum Event {
     },
     /// An attempt failed in a way that might pass, and yet no other follows.
     NotRetried(NoRetry),
+    /// An attempt is slow, and a second has been sent beside it.
+    Hedged,
+    /// The second attempt gave the answer.
+    HedgeWon,
     /// A call was refused without being sent.
     Rejected(ErrorKind),
     /// A call failed, and a fallback answered it.

@@ -16,6 +16,7 @@ type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 pub(crate) enum Level {
     SlotsInUse(i8),
     Queued(i8),
+    AdaptiveLimit(usize),
     BudgetLeft(f64),
 }
 
@@ -80,6 +81,8 @@ impl Reporter {
             Event::Degraded { rung } => {
                 tracing::info!(name, rung = &**rung, "serving a degraded answer")
             }
+            Event::Hedged => tracing::debug!(name, "hedging"),
+            Event::HedgeWon => tracing::debug!(name, "the hedge won"),
             Event::NotRetried(reason) => tracing::debug!(name, %reason, "not retrying"),
             Event::Rejected(cause) => {
                 tracing::debug!(name, cause = cause.as_str(), "call rejected")

@@ -165,6 +165,10 @@ impl<Req: RepeatableRequest> Repeat<Req> for Grpc {
         Req::can_repeat(spare)
     }
 
+    fn can_overlap(&self, spare: &Req::Spare) -> bool {
+        Req::can_overlap(spare)
+    }
+
     fn repeat(&self, spare: &mut Req::Spare, attempts: u32) -> Option<Req> {
         let mut request = Req::repeat(spare)?;
         request.headers_mut().insert(&PREVIOUS_ATTEMPTS, attempts.into());

@@ -38,7 +38,9 @@ impl Code {
     pub(crate) fn of(kind: ErrorKind) -> Self {
         match kind {
             ErrorKind::CircuitOpen | ErrorKind::Inner => Self::UNAVAILABLE,
-            ErrorKind::BulkheadFull | ErrorKind::LoopDetected => Self::RESOURCE_EXHAUSTED,
+            ErrorKind::BulkheadFull | ErrorKind::RateLimited | ErrorKind::LoopDetected => {
+                Self::RESOURCE_EXHAUSTED
+            }
             ErrorKind::Timeout => Self::DEADLINE_EXCEEDED,
         }
     }

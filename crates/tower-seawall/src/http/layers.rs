@@ -1,4 +1,4 @@
-//! The `http` and `grpc` constructors of the four layers.
+//! The `http` and `grpc` constructors of the layers.
 
 /// Gives each layer a constructor named `$form`, with the defaults for `$protocol`.
 macro_rules! protocol_forms {
@@ -26,6 +26,31 @@ macro_rules! protocol_forms {
             #[track_caller]
             pub fn $form(limit: usize) -> Self {
                 Self::with_defaults($protocol::new(), limit)
+            }
+        }
+
+        impl $crate::HedgeLayer<$protocol> {
+            #[doc = concat!("For [", $what, "](crate::", stringify!($form), "): hedges idempotent requests after `delay`.")]
+            ///
+            /// # Panics
+            ///
+            /// If the delay is invalid. The [builder](Self::builder) returns an error instead.
+            #[track_caller]
+            pub fn $form(delay: impl Into<$crate::hedge::Delay>) -> Self {
+                Self::with_defaults($protocol::new(), delay)
+            }
+        }
+
+        #[cfg(feature = "rate-limit")]
+        impl $crate::RateLimitLayer<$protocol> {
+            #[doc = concat!("For [", $what, "](crate::", stringify!($form), "), whose hints can pause it.")]
+            ///
+            /// # Panics
+            ///
+            /// If the rate is invalid. The [builder](Self::builder) returns an error instead.
+            #[track_caller]
+            pub fn $form(rate: $crate::rate_limit::Rate) -> Self {
+                Self::with_defaults($protocol::new(), rate)
             }
         }
 

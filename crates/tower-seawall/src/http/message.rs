@@ -57,6 +57,9 @@ pub trait RepeatableRequest: HttpRequest + Sized {
     /// Whether `spare` can still give another request.
     fn can_repeat(spare: &Self::Spare) -> bool;
 
+    /// Whether another request can go now without disturbing the first.
+    fn can_overlap(spare: &Self::Spare) -> bool;
+
     /// Has a streaming body report its progress, and says what is known of the body.
     #[doc(hidden)]
     #[cfg(feature = "policy")]
@@ -134,6 +137,10 @@ impl<B: RepeatableBody> RepeatableRequest for http::Request<B> {
 
     fn can_repeat(spare: &Self::Spare) -> bool {
         B::can_repeat(spare.body())
+    }
+
+    fn can_overlap(spare: &Self::Spare) -> bool {
+        B::can_overlap(spare.body())
     }
 
     #[cfg(feature = "policy")]

@@ -156,6 +156,10 @@ impl<'a> RepeatableRequest for Outgoing<'a> {
         Request::can_repeat(spare)
     }
 
+    fn can_overlap((spare, ..): &Self::Spare) -> bool {
+        Request::can_overlap(spare)
+    }
+
     #[cfg(feature = "policy")]
     fn watch_upload(&mut self) -> crate::timeout::Upload {
         self.request.watch_upload()

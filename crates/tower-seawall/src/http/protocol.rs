@@ -204,6 +204,10 @@ impl<Req: RepeatableRequest> Repeat<Req> for Http {
         Req::can_repeat(spare)
     }
 
+    fn can_overlap(&self, spare: &Req::Spare) -> bool {
+        Req::can_overlap(spare)
+    }
+
     fn repeat(&self, spare: &mut Req::Spare, _attempts: u32) -> Option<Req> {
         Req::repeat(spare)
     }

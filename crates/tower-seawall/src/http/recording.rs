@@ -82,6 +82,12 @@ impl<B> Recording<B> {
         lock(&self.0).state == State::Recording
     }
 
+    /// Whether all of the body is on tape, so that any number of attempts can play it at once.
+    pub(super) fn is_whole(&self) -> bool {
+        let tape = lock(&self.0);
+        tape.state == State::Recording && matches!(tape.source, Source::Ended)
+    }
+
     /// The next attempt's body. An earlier attempt that is still uploading fails.
     pub(super) fn replay(&self) -> Option<Playback<B>> {
         let mut tape = lock(&self.0);

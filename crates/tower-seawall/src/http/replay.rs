@@ -36,6 +36,11 @@ pub trait RepeatableBody: Sized {
     /// Whether `spare` can still give another body.
     fn can_repeat(spare: &Self::Spare) -> bool;
 
+    /// Whether another body can go now without disturbing the first.
+    fn can_overlap(spare: &Self::Spare) -> bool {
+        Self::can_repeat(spare)
+    }
+
     /// Has a stream report its progress, and says what is known of the body.
     #[doc(hidden)]
     #[cfg(feature = "policy")]
@@ -99,6 +104,10 @@ macro_rules! repeat_by_recording {
 
             fn can_repeat(spare: &Self::Spare) -> bool {
                 spare.as_ref().is_none_or(Recording::can_replay)
+            }
+
+            fn can_overlap(spare: &Self::Spare) -> bool {
+                spare.as_ref().is_none_or(Recording::is_whole)
             }
 
             #[cfg(feature = "policy")]

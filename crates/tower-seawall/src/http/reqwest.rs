@@ -57,6 +57,10 @@ impl RepeatableRequest for Request {
         recording.as_ref().is_none_or(Body::can_repeat)
     }
 
+    fn can_overlap((_, recording): &Self::Spare) -> bool {
+        recording.as_ref().is_none_or(Body::can_overlap)
+    }
+
     #[cfg(feature = "policy")]
     fn watch_upload(&mut self) -> crate::timeout::Upload {
         use crate::timeout::Upload;

@@ -1,6 +1,8 @@
 //! Mechanisms that every pattern uses, and that keep a healthy call cheap.
 
 pub(crate) mod clock;
+#[cfg(feature = "rate-limit")]
+pub(crate) mod keyed;
 
 mod dispatch;
 mod shared;

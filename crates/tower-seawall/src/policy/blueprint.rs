@@ -2,17 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    Counts, Policy,
-    settings::{KeyLimits, Limit},
-};
+use super::{Counts, Policy, monitor::Watch, settings::Limit};
 use crate::{
     BulkheadLayer, CircuitBreakerLayer, OnError, RetryLayer,
     breaker::{CircuitBreakerBuilder, Trip},
     bulkhead::BulkheadBuilder,
     event::Reporter,
+    hedge::{Delay, HedgeLayer},
+    plumbing::keyed::KeyLimits,
+    rate_limit::{Bucket, Rate},
     retry::RetryBuilder,
-    setting::{Checked, require, require_count, require_time},
+    setting::{Checked, require, require_time},
     timeout::Idle,
 };
 
@@ -47,6 +47,8 @@ pub(super) struct Blueprint {
     pub(super) retry: RetryBuilder<OnError>,
     pub(super) breaker: CircuitBreakerBuilder<OnError>,
     pub(super) bulkhead: BulkheadBuilder<OnError>,
+    pub(super) hedge: Option<Delay>,
+    pub(super) rate_limit: Option<Rate>,
     pub(super) has_breaker: bool,
     pub(super) has_bulkhead: bool,
 }
@@ -57,6 +59,10 @@ pub(super) struct Instance {
     pub(super) retry: RetryLayer,
     pub(super) breaker: CircuitBreakerLayer,
     pub(super) bulkhead: BulkheadLayer,
+    pub(super) hedge: Option<HedgeLayer>,
+    pub(super) bucket: Option<Arc<Bucket>>,
+    pub(super) blueprint: Arc<Blueprint>,
+    watch: Arc<Watch>,
 }
 
 impl Blueprint {
@@ -72,13 +78,16 @@ impl Blueprint {
         bulkhead.clone().build()?;
 
         if !policy.retry.on.unwrap_or(is_client) {
-            retry = retry.max_attempts(1).budget(None);
+            retry = retry.max_attempts(1);
+            if policy.hedge.is_none() {
+                retry = retry.budget(None);
+            }
         }
         if !has_breaker {
             breaker = breaker.trip(Trip::never());
         }
         if !has_bulkhead {
-            bulkhead = bulkhead.limit(usize::MAX);
+            (bulkhead.settings.limit, bulkhead.settings.adaptive) = (usize::MAX, None);
         }
         breaker.name = policy.name.clone();
         // Or clients that stop reading could hold every one of a server's default slots.
@@ -106,6 +115,8 @@ impl Blueprint {
             retry,
             breaker,
             bulkhead,
+            hedge: policy.hedge,
+            rate_limit: policy.rate_limit,
             has_breaker,
             has_bulkhead,
         };
@@ -114,10 +125,9 @@ impl Blueprint {
 
     /// Refuses what no single layer can: the policy's own settings, and contradictions.
     fn check(&self, policy: &Policy, attempt: Duration) -> Checked {
-        if let Some(keys) = self.keys {
-            require_count("keys.max", keys.max, 1000)?;
-            require_time("keys.idle", keys.idle)?;
-        }
+        self.keys.map_or(Ok(()), KeyLimits::check)?;
+        self.hedge.map_or(Ok(()), Delay::check)?;
+        self.rate_limit.map_or(Ok(()), Rate::check)?;
         for status in &policy.tuning.unprocessed {
             require(
                 (400..600).contains(status),
@@ -143,8 +153,13 @@ impl Blueprint {
             require_time(field, limit)?;
             let advice = format_args!("at most {field}, which is {limit:?}");
             require(attempt <= limit, "timeout.attempt", attempt, advice)?;
-            max_wait
-                .map_or(Ok(()), |wait| require(wait <= limit, "bulkhead.max_wait", wait, advice))?;
+            for (field, wait) in [
+                ("bulkhead.max_wait", max_wait),
+                ("rate_limit.max_wait", self.rate_limit.map(|rate| rate.max_wait)),
+                ("hedge.after", self.hedge.and_then(Delay::fixed_time)),
+            ] {
+                wait.map_or(Ok(()), |wait| require(wait <= limit, field, wait, advice))?;
+            }
         }
         let wait_is_bounded = max_wait.or(total).or(self.deadline).is_some();
         let advice = "bulkhead.max_wait or timeout.total too, or a call could wait for ever";
@@ -156,25 +171,43 @@ impl Blueprint {
         )
     }
 
-    pub(super) fn instantiate(&self, reporter: &Reporter) -> Instance {
+    pub(super) fn instantiate(self: &Arc<Self>, watch: Arc<Watch>) -> Instance {
+        let reporter = watch.reporter();
         let (mut breaker, mut bulkhead) = (self.breaker.clone(), self.bulkhead.clone());
-        breaker.reporter.extend(reporter);
-        bulkhead.reporter.extend(reporter);
+        breaker.reporter.extend(&reporter);
+        bulkhead.reporter.extend(&reporter);
+        let retry = self.retry_for(&reporter).build().expect(CHECKED);
         Instance {
-            retry: self.retry_for(reporter).build().expect(CHECKED),
             breaker: breaker.build().expect(CHECKED),
             bulkhead: bulkhead.build().expect(CHECKED),
+            hedge: self.hedge_for(&retry, &reporter),
+            bucket: self.rate_limit.map(|rate| Bucket::new(rate, reporter)),
+            retry,
+            blueprint: self.clone(),
+            watch,
         }
     }
 
     /// These settings with the state of `old`.
-    pub(super) fn take_over(&self, old: &Instance, reporter: &Reporter) -> Instance {
+    pub(super) fn take_over(self: &Arc<Self>, old: &Instance) -> Instance {
         old.breaker.reconfigure(&self.breaker);
         old.bulkhead.reconfigure(&self.bulkhead);
-        Instance {
-            retry: self.retry_for(reporter).rebuild(&old.retry).expect(CHECKED),
-            ..old.clone()
-        }
+        let reporter = old.watch.reporter();
+        let retry = self.retry_for(&reporter).rebuild(&old.retry).expect(CHECKED);
+        let hedge =
+            self.hedge_for(&retry, &reporter).inspect(|hedge| hedge.learn_from(old.hedge.as_ref()));
+        let bucket = self.rate_limit.map(|rate| match &old.bucket {
+            Some(bucket) => bucket.with_rate(rate),
+            None => Bucket::new(rate, reporter),
+        });
+        Instance { retry, hedge, bucket, blueprint: self.clone(), ..old.clone() }
+    }
+
+    fn hedge_for(&self, retry: &RetryLayer, reporter: &Reporter) -> Option<HedgeLayer> {
+        let mut hedge =
+            HedgeLayer::builder(OnError::new(), self.hedge?).budget(retry.budget().cloned());
+        hedge.reporter.extend(reporter);
+        Some(hedge.build().expect(CHECKED))
     }
 
     fn retry_for(&self, reporter: &Reporter) -> RetryBuilder<OnError> {

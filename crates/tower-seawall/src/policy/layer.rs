@@ -18,41 +18,50 @@ use crate::{
 /// the layer's [only](Self::only) one, the one that [your function](Self::choose_by) names, its
 /// route's, and the defaults. Clones, and the services that they make, share all state.
 #[derive(Clone)]
-pub struct PolicyLayer<P = OnError, C = Standard, K = Standard> {
+pub struct PolicyLayer<P = OnError, C = Standard, K = Standard, W = Standard> {
     pub(super) live: Shared<Live<P>>,
     pub(super) only: Option<Shared<Arc<str>>>,
     pub(super) choose: C,
     pub(super) key: K,
+    pub(super) cost: W,
 }
 
-opaque_debug!(PolicyLayer<P, C, K>);
+opaque_debug!(PolicyLayer<P, C, K, W>);
 
 impl<P: Form> PolicyLayer<P> {
     pub(super) fn new(policies: &Policies, protocol: P, side: Side) -> Result<Self, InvalidPolicy> {
         let live = Shared::new(Live::new(policies, protocol, side)?);
-        Ok(Self { live, only: None, choose: Standard, key: Standard })
+        Ok(Self { live, only: None, choose: Standard, key: Standard, cost: Standard })
     }
 }
 
-impl<P: Form, C, K> PolicyLayer<P, C, K> {
+impl<P: Form, C, K, W> PolicyLayer<P, C, K, W> {
     /// Chooses each call's policy by name. `None`, or a name that no policy has, leaves it to the
     /// routes and the defaults.
-    pub fn choose_by<Req, F>(self, choose: F) -> PolicyLayer<P, F, K>
+    pub fn choose_by<Req, F>(self, choose: F) -> PolicyLayer<P, F, K, W>
     where
         F: Fn(&Req) -> Option<&str> + Clone,
     {
-        PolicyLayer { live: self.live, only: self.only, choose, key: self.key }
+        PolicyLayer { live: self.live, only: self.only, choose, key: self.key, cost: self.cost }
     }
 
-    /// Keeps a separate breaker, bulkhead and budget for each key, such as a tenant or a tool, in
+    /// Keeps a separate breaker, bulkhead, budget and rate limit for each key, such as a tenant or a tool, in
     /// place of each host. Calls whose key is `None` share one state.
     ///
     /// Keys appear in snapshots and events, so do not key on a secret.
-    pub fn key_by<Req, F>(self, key: F) -> PolicyLayer<P, C, F>
+    pub fn key_by<Req, F>(self, key: F) -> PolicyLayer<P, C, F, W>
     where
         F: Fn(&Req) -> Option<Cow<'_, str>> + Clone,
     {
-        PolicyLayer { live: self.live, only: self.only, choose: self.choose, key }
+        PolicyLayer { live: self.live, only: self.only, choose: self.choose, key, cost: self.cost }
+    }
+
+    /// Says what each request takes from a policy's rate limit, such as an LLM's tokens, in place of 1.
+    pub fn cost_by<Req, F>(self, cost: F) -> PolicyLayer<P, C, K, F>
+    where
+        F: Fn(&Req) -> u32 + Clone,
+    {
+        PolicyLayer { live: self.live, only: self.only, choose: self.choose, key: self.key, cost }
     }
 
     /// A layer that shares this one's state and reloads, and always uses the policy `name`. That is
@@ -89,7 +98,7 @@ impl<P: Form, C, K> PolicyLayer<P, C, K> {
     pub fn breakers(&self, name: &str) -> Vec<(Option<String>, CircuitBreakerLayer)> {
         let states =
             self.live.hub.states().into_iter().filter(|states| *states.monitor.name == *name);
-        let instances = states.flat_map(|states| states.all().1);
+        let instances = states.flat_map(|states| states.all());
         instances
             .map(|(key, instance)| (key.map(|key| key.to_string()), instance.breaker))
             .collect()
@@ -104,8 +113,8 @@ fn log_reload<E: std::fmt::Display>(result: Result<(), E>) -> Result<(), E> {
     result
 }
 
-impl<S, P: Clone, C: Clone, K: Clone> Layer<S> for PolicyLayer<P, C, K> {
-    type Service = PolicyService<S, P, C, K>;
+impl<S, P: Clone, C: Clone, K: Clone, W: Clone> Layer<S> for PolicyLayer<P, C, K, W> {
+    type Service = PolicyService<S, P, C, K, W>;
 
     fn layer(&self, inner: S) -> Self::Service {
         PolicyService { inner, layer: self.clone() }
@@ -125,29 +134,6 @@ impl<Req> Choose<Req> for Standard {
 
 impl<Req, F: Fn(&Req) -> Option<&str>> Choose<Req> for F {
     fn policy<'a>(&self, request: &'a Req) -> Option<&'a str> {
-        self(request)
-    }
-}
-
-/// A choice of key, or its absence.
-pub trait KeyBy<Req> {
-    const IS_GIVEN: bool;
-
-    fn key<'a>(&self, request: &'a Req) -> Option<Cow<'a, str>>;
-}
-
-impl<Req> KeyBy<Req> for Standard {
-    const IS_GIVEN: bool = false;
-
-    fn key<'a>(&self, _: &'a Req) -> Option<Cow<'a, str>> {
-        None
-    }
-}
-
-impl<Req, F: Fn(&Req) -> Option<Cow<'_, str>>> KeyBy<Req> for F {
-    const IS_GIVEN: bool = true;
-
-    fn key<'a>(&self, request: &'a Req) -> Option<Cow<'a, str>> {
         self(request)
     }
 }

@@ -10,10 +10,10 @@ use arc_swap::ArcSwap;
 use super::{
     Form, InvalidPolicy, Policies, Policy,
     blueprint::{Blueprint, Instance, Side},
-    keys::States,
     latency::Latency,
     monitor::{Audience, Monitor},
     routes::Routes,
+    states::States,
 };
 use crate::plumbing::{Shared, lock};
 
@@ -97,7 +97,7 @@ impl<P: Form> Table<P> {
         for (policy, blueprint) in &plan.policies {
             let states = match old.remove(&policy.name) {
                 Some(states) => {
-                    states.reconfigure(blueprint.clone());
+                    states.reconfigure(blueprint);
                     states
                 }
                 None => {

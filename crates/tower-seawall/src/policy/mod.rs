@@ -18,9 +18,10 @@
 //! The order, outermost first, is
 //!
 //! ```text
-//! total timeout > retry > breaker > bulkhead > attempt timeout
+//! total timeout > retry > hedge > breaker > rate limit > bulkhead > attempt timeout
 //! ```
 //!
+//! The hedge and the rate limit are there only if you ask.
 //! So a backoff holds no slot, a trip ends the retries, and the breaker sees timeouts. A fallback
 //! goes outside the policy, and on a server, a `ServerLayer` goes outside both.
 //!
@@ -32,7 +33,6 @@ mod blueprint;
 #[cfg(feature = "config")]
 mod file;
 mod form;
-mod keys;
 mod latency;
 mod layer;
 mod live;
@@ -44,6 +44,9 @@ mod service;
 mod set;
 mod settings;
 mod snapshot;
+mod stack;
+mod states;
+mod time_limits;
 #[cfg(feature = "http")]
 mod wire;
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::{PolicyEvent, keys::Key, latency::Latency, measure::Attempt};
+use super::{PolicyEvent, latency::Latency, measure::Attempt};
 #[cfg(feature = "metrics")]
 use crate::metrics::{BreakerGauge, Meters};
 use crate::{
     event::{Event, Publisher, Reporter},
+    plumbing::keyed::Key,
     retry::Budget,
 };
 

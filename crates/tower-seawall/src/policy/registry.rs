@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{NoSuggestion, PolicyLayer, PolicySnapshot, keys::States, live::Hub};
+use super::{NoSuggestion, PolicyLayer, PolicySnapshot, live::Hub, states::States};
 use crate::{
     event::{Event, Publisher, Subscription},
     plumbing::lock,
@@ -51,7 +51,7 @@ impl Registry {
     }
 
     /// Adds every policy of `layer`, including those that reloads bring.
-    pub fn add<P, C, K>(&self, layer: &PolicyLayer<P, C, K>) -> &Self {
+    pub fn add<P, C, K, W>(&self, layer: &PolicyLayer<P, C, K, W>) -> &Self {
         let (hub, mut layers) = (Arc::downgrade(&layer.live.hub), lock(&self.layers));
         layers.retain(|known| known.strong_count() > 0);
         if !layers.iter().any(|known| known.ptr_eq(&hub)) {

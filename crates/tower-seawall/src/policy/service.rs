@@ -1,10 +1,9 @@
 //! Finds a call's policy, and stacks that policy's layers for it.
 
 use std::{
+    borrow::Cow,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
-    time::Duration,
 };
 
 use futures_util::future::Either;
@@ -14,53 +13,53 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
-    Counts, FormRequest, PolicyLayer,
-    blueprint::{Instance, Side, TimeLimit},
-    keys::Key,
-    layer::{Choose, KeyBy},
+    FormRequest, PolicyLayer,
+    blueprint::{Instance, Side},
+    layer::Choose,
     live::{Table, Target},
     measure::Measure,
+    stack::{self, CountingAttempts, CountingCalls, Stack, Usual},
+    time_limits::{Total, time_limits},
 };
 use crate::{
-    Error, OnError, Standard, TimeoutLayer,
-    breaker::CircuitBreaker,
-    bulkhead::Bulkhead,
-    context::{Deadline, Limits},
-    plumbing::{after, clock, inner_accessors, opaque_debug},
-    retry::{CallOnce, Retry},
-    timeout::{Restart, Timeout, Upload},
+    Error, OnError, Standard,
+    plumbing::{
+        clock, inner_accessors,
+        keyed::{Key, KeyBy},
+        opaque_debug,
+    },
+    rate_limit::Cost,
+    retry::CallOnce,
 };
 
-/// The progress of a body that is in memory cannot be seen, so the default limits allow it this pace.
-const SLOW_UPLOAD_BYTES_PER_SECOND: usize = 256 * 1024;
-
-type Attempt<S, P> = Bulkhead<Measure<Timeout<S, P>, P>, P>;
-type CountingAttempts<S, P> = Retry<CircuitBreaker<Attempt<S, P>, P>, P>;
-type CountingCalls<S, P> = CircuitBreaker<Retry<Attempt<S, P>, P>, P>;
 type FutureOf<S, Req> = <S as Service<Req>>::Future;
 
 /// The service of a [`PolicyLayer`].
 #[derive(Clone, Debug)]
-pub struct PolicyService<S, P = OnError, C = Standard, K = Standard> {
+pub struct PolicyService<S, P = OnError, C = Standard, K = Standard, W = Standard> {
     pub(super) inner: S,
-    pub(super) layer: PolicyLayer<P, C, K>,
+    pub(super) layer: PolicyLayer<P, C, K, W>,
 }
 
-inner_accessors!(PolicyService<S, P, C, K>);
+inner_accessors!(PolicyService<S, P, C, K, W>);
 
-impl<S, P, C, K, Req, Res> Service<Req> for PolicyService<S, P, C, K>
+impl<S, P, C, K, W, Req, Res> Service<Req> for PolicyService<S, P, C, K, W>
 where
     S: Clone,
     P: FormRequest<Req>,
     C: Choose<Req>,
     K: KeyBy<Req>,
+    W: Cost<Req>,
+    Usual<S, P>: CallOnce<Req, Response = Res, Error = Error>,
     CountingAttempts<S, P>: CallOnce<Req, Response = Res, Error = Error>,
     CountingCalls<S, P>: Service<Req, Response = Res, Error = Error>,
 {
     type Response = Res;
     type Error = Error;
-    type Future =
-        ResponseFuture<FutureOf<CountingAttempts<S, P>, Req>, FutureOf<CountingCalls<S, P>, Req>>;
+    type Future = ResponseFuture<
+        FutureOf<Usual<S, P>, Req>,
+        Pin<Box<Either<FutureOf<CountingAttempts<S, P>, Req>, FutureOf<CountingCalls<S, P>, Req>>>>,
+    >;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -73,35 +72,35 @@ where
         let now = Instant::now();
         let (timeout, total) = time_limits(target, &mut request, now);
 
-        let stack = |Instance { retry, breaker, bulkhead }: &Instance| {
-            let protocol = || target.protocol.clone();
+        let stack = |instance: &Instance| {
             let monitor = target.monitor.measures().then(|| target.monitor.clone());
-            let measured =
-                Measure { inner: timeout.layer(self.inner.clone()), protocol: protocol(), monitor };
-            let attempt = bulkhead.wrap(measured, protocol());
-            match target.blueprint.counts {
-                Counts::Attempts => {
-                    Either::Left(retry.wrap(breaker.wrap(attempt, protocol()), protocol()))
-                }
-                Counts::Calls => {
-                    Either::Right(breaker.wrap(retry.wrap(attempt, protocol()), protocol()))
-                }
-            }
+            let inner = Measure {
+                inner: timeout.layer(self.inner.clone()),
+                protocol: target.protocol.clone(),
+                monitor,
+            };
+            stack::build(instance, inner, &target.protocol, || self.layer.cost.of(&request))
         };
         let stack = match self.key(&request).filter(|_| target.blueprint.keys.is_some()) {
             Some(key) => target.states.with(key, stack),
             None => stack(&target.unkeyed),
         };
 
+        // The rarer stacks are boxed, so that the usual one's future does not carry their size.
         let start = || match stack {
-            Either::Left(retry) => Either::Left(retry.call_once(request)),
-            Either::Right(mut breaker) => Either::Right(breaker.call(request)),
+            Stack::Usual(retry) => Either::Left(retry.call_once(request)),
+            Stack::CountingAttempts(retry) => {
+                Either::Right(Box::pin(Either::Left(retry.call_once(request))))
+            }
+            Stack::CountingCalls(mut breaker) => {
+                Either::Right(Box::pin(Either::Right(breaker.call(request))))
+            }
         };
         ResponseFuture { stack: total.limits.join(|| clock::lend(now, start)), total }
     }
 }
 
-impl<S, P, C, K> PolicyService<S, P, C, K> {
+impl<S, P, C, K, W> PolicyService<S, P, C, K, W> {
     #[inline]
     fn target<'t, Req>(&self, table: &'t Table<P>, request: &Req) -> &'t Target<P>
     where
@@ -123,7 +122,7 @@ impl<S, P, C, K> PolicyService<S, P, C, K> {
     }
 
     #[inline]
-    fn key<'r, Req>(&self, request: &'r Req) -> Option<Key<std::borrow::Cow<'r, str>>>
+    fn key<'r, Req>(&self, request: &'r Req) -> Option<Key<Cow<'r, str>>>
     where
         P: FormRequest<Req>,
         K: KeyBy<Req>,
@@ -134,53 +133,6 @@ impl<S, P, C, K> PolicyService<S, P, C, K> {
         }
         P::host(request).map(|(host, port)| Key(host.into(), port))
     }
-}
-
-/// The total timeout. It needs no timer of its own, since each layer inside stops at the context's
-/// deadline.
-struct Total {
-    limits: Limits,
-    restart: Option<Box<Restart>>,
-}
-
-/// The attempt's timeout, and the total.
-#[inline]
-fn time_limits<P: FormRequest<Req>, Req>(
-    target: &Target<P>,
-    request: &mut Req,
-    now: Instant,
-) -> (TimeoutLayer<P>, Total) {
-    let Target { protocol, blueprint, .. } = target;
-    let goes_once = || blueprint.retry.plan.max_attempts == 1 || !protocol.is_idempotent(request);
-    let total = blueprint.total;
-    let attempt =
-        blueprint.attempt.filter(|attempt| !(attempt.is_default && total.is_some() && goes_once()));
-
-    let has_default = [attempt, total].iter().flatten().any(|limit| limit.is_default);
-    let upload = if has_default { P::watch_upload(request) } else { Upload::InMemory(0) };
-    let length = |TimeLimit { limit, is_default }| match upload {
-        Upload::InMemory(bytes @ SLOW_UPLOAD_BYTES_PER_SECOND..) if is_default => {
-            limit.saturating_add(Duration::from_secs((bytes / SLOW_UPLOAD_BYTES_PER_SECOND) as u64))
-        }
-        _ => limit,
-    };
-    let restart = |limit: Option<TimeLimit>, lifted_past| match (&upload, limit?) {
-        (Upload::Streaming(progress), TimeLimit { limit, is_default: true }) => {
-            Some(Restart { progress: progress.clone(), limit, lifted_past })
-        }
-        _ => None,
-    };
-
-    let mut timeout =
-        TimeoutLayer::with_defaults(protocol.clone(), attempt.map_or(Duration::MAX, length));
-    timeout.idle = blueprint.idle;
-    timeout.restart =
-        restart(attempt, total.map_or(usize::MAX, |_| protocol.replay_bytes())).map(Arc::new);
-    let limits = Limits {
-        head: total.map(|total| after(now, length(total))),
-        whole: blueprint.deadline.map(|limit| Deadline::local(after(now, limit))),
-    };
-    (timeout, Total { limits, restart: restart(total, usize::MAX).map(Box::new) })
 }
 
 /// The future of [`PolicyService`].

@@ -6,6 +6,9 @@ use crate::{
     BulkheadLayer, CircuitBreakerLayer, OnError, RetryLayer,
     breaker::CircuitBreakerBuilder,
     bulkhead::BulkheadBuilder,
+    hedge::Delay,
+    plumbing::keyed::KeyLimits,
+    rate_limit::Rate,
     retry::{Backoff, RetryBuilder},
 };
 
@@ -32,6 +35,8 @@ pub struct Policy {
     pub(super) breaker: Part<CircuitBreakerBuilder<OnError>>,
     pub(super) counts: Counts,
     pub(super) bulkhead: Part<BulkheadBuilder<OnError>>,
+    pub(super) hedge: Option<Delay>,
+    pub(super) rate_limit: Option<Rate>,
     pub(super) keys: Option<KeyLimits>,
     pub(super) tuning: Tuning,
     pub(super) metrics: bool,
@@ -80,18 +85,6 @@ impl<B> Part<B> {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct KeyLimits {
-    pub(super) max: usize,
-    pub(super) idle: Duration,
-}
-
-impl Default for KeyLimits {
-    fn default() -> Self {
-        Self { max: 1000, idle: Duration::from_secs(10 * 60) }
-    }
-}
-
 /// What a policy adds to its protocol's own settings.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tuning {
@@ -114,6 +107,8 @@ impl Policy {
             breaker: Part::new(CircuitBreakerLayer::builder(OnError::new(), name.clone())),
             counts: Counts::Attempts,
             bulkhead: Part::new(BulkheadLayer::builder(OnError::new(), 1024)),
+            hedge: None,
+            rate_limit: None,
             keys: Some(KeyLimits::default()),
             tuning: Tuning::default(),
             metrics: true,
@@ -188,6 +183,16 @@ impl Policy {
         edit: impl FnOnce(BulkheadBuilder<OnError>) -> BulkheadBuilder<OnError>,
     ) -> Self {
         Self { bulkhead: self.bulkhead.edit(edit), ..self }
+    }
+
+    /// [Hedges](crate::hedge) slow idempotent calls after this delay, on the retry's budget.
+    pub fn hedge(self, delay: impl Into<Delay>) -> Self {
+        Self { hedge: Some(delay.into()), ..self }
+    }
+
+    /// [Limits the rate](crate::rate_limit) of attempts, for each host or key.
+    pub fn rate_limit(self, rate: Rate) -> Self {
+        Self { rate_limit: Some(rate), ..self }
     }
 
     /// Turns the retry off.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::keys::States;
+use super::states::States;
 use crate::{breaker, bulkhead};
 
 /// One policy's state at one moment.
@@ -56,13 +56,13 @@ pub struct BreakerSnapshot {
 
 impl PolicySnapshot {
     pub(super) fn of(states: &States) -> Self {
-        let (blueprint, instances) = states.all();
-        let snapshots = instances.into_iter().map(|(key, instance)| KeySnapshot {
+        let snapshots = states.all().into_iter().map(|(key, instance)| KeySnapshot {
             key: key.map(|key| key.to_string()),
-            breaker: blueprint
+            breaker: instance
+                .blueprint
                 .has_breaker
                 .then(|| BreakerSnapshot::of(&instance.breaker.snapshot())),
-            bulkhead: blueprint.has_bulkhead.then(|| instance.bulkhead.snapshot()),
+            bulkhead: instance.blueprint.has_bulkhead.then(|| instance.bulkhead.snapshot()),
             budget_left: instance.retry.budget().map(|budget| budget.available()),
         });
         let mut keys: Vec<_> = snapshots.collect();
@@ -71,7 +71,7 @@ impl PolicySnapshot {
             .iter()
             .flat_map(|key| &key.breaker)
             .all(|breaker| breaker.state == breaker::State::Closed);
-        Self { name: blueprint.name().clone(), healthy, keys }
+        Self { name: states.monitor.name.clone(), healthy, keys }
     }
 }
 

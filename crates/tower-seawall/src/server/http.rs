@@ -37,7 +37,7 @@ impl Respond for Http {
     fn respond(&self, error: &Error) -> Response<Bytes> {
         let status = match error.kind() {
             ErrorKind::CircuitOpen | ErrorKind::BulkheadFull => StatusCode::SERVICE_UNAVAILABLE,
-            ErrorKind::LoopDetected => StatusCode::TOO_MANY_REQUESTS,
+            ErrorKind::RateLimited | ErrorKind::LoopDetected => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::Timeout => StatusCode::GATEWAY_TIMEOUT,
             ErrorKind::Inner => StatusCode::BAD_GATEWAY,
         };

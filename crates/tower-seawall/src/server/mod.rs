@@ -25,6 +25,7 @@
 //! | Open breaker | 503, with `Retry-After` | UNAVAILABLE |
 //! | Full bulkhead | 503 | RESOURCE_EXHAUSTED |
 //! | Refused loop | 429, with `Retry-After` | RESOURCE_EXHAUSTED |
+//! | Rate limit | 429, with `Retry-After` | RESOURCE_EXHAUSTED, with a pushback |
 //! | Timeout | 504 | DEADLINE_EXCEEDED |
 //! | Any other | 502 | UNAVAILABLE |
 //!

@@ -4,19 +4,22 @@ use std::time::Duration;
 
 use super::{
     format::{
-        BreakerTable, BulkheadTable, CooldownTable, PolicyFile, PolicyTable, RetryTable,
-        RouteTable, TimeoutTable, TripTable,
+        BreakerTable, BulkheadTable, CooldownTable, HedgeTable, PolicyFile, PolicyTable, RateTable,
+        RetryTable, RouteTable, TimeoutTable, TripTable,
     },
     values::{Inherit, Switch, Time, TimeOr},
 };
 use crate::{
     Policies, Policy,
     breaker::{Cooldown, Trip, Window},
+    hedge::Delay,
+    plumbing::keyed::KeyLimits,
     policy::{
         InvalidPolicy, Route,
         set::Place,
-        settings::{KeyLimits, Limit, Tuning},
+        settings::{Limit, Tuning},
     },
+    rate_limit::Rate,
     retry::{Backoff, Budget, BudgetBuilder},
     setting::{Checked, invalid},
 };
@@ -118,6 +121,9 @@ impl PolicyTable {
             Some(None) => policy.no_bulkhead(),
             None => policy,
         };
+        policy.hedge = self.hedge.and_then(Switch::on).map(HedgeTable::into_delay).transpose()?;
+        policy.rate_limit =
+            self.rate_limit.and_then(Switch::on).map(RateTable::into_rate).transpose()?;
         let KeyLimits { max, idle } = KeyLimits::default();
         Ok(policy.with(self.keys, |policy, keys| match keys.on() {
             Some(keys) => policy.keys(keys.max.unwrap_or(max), time(keys.idle).unwrap_or(idle)),
@@ -258,7 +264,36 @@ impl BulkheadTable {
         Ok(policy.bulkhead(|bulkhead| {
             bulkhead
                 .with(self.limit, |bulkhead, limit| bulkhead.limit(limit))
+                .with(self.adaptive.and_then(Switch::on), |bulkhead, bounds| {
+                    bulkhead.adaptive(bounds.min.unwrap_or(1)..=bounds.max.unwrap_or(1024))
+                })
                 .queue(length, max_wait.unwrap_or(Duration::MAX))
         }))
+    }
+}
+
+impl HedgeTable {
+    fn into_delay(self) -> Checked<Delay> {
+        match (time(self.after), self.percentile) {
+            (Some(after), None) => Ok(Delay::fixed(after)),
+            (None, Some(percentile)) => Ok(Delay::percentile(percentile)),
+            _ => {
+                Err(invalid("hedge", format_args!("not one delay"), "one of after and percentile"))
+            }
+        }
+    }
+}
+
+impl RateTable {
+    fn into_rate(self) -> Checked<Rate> {
+        let missing =
+            || invalid("rate_limit.rate", format_args!("missing"), "the tokens for each period");
+        Ok(Rate::new(
+            self.rate.ok_or_else(missing)?,
+            time(self.per).unwrap_or(Duration::from_secs(1)),
+        )
+        .with(self.burst, Rate::burst)
+        .with(time(amount("rate_limit.max_wait", self.max_wait)?), Rate::max_wait)
+        .with(time(amount("rate_limit.pause", self.pause)?), Rate::pause_on_hint))
     }
 }

@@ -201,6 +201,7 @@ fn locate(text: &str, path: &[&str]) -> (usize, Option<Range<usize>>) {
 /// The example's value for the key at `path` or, for an unknown key, for the table around it.
 fn example(path: &[&str]) -> String {
     let mut path: Vec<_> = match path {
+        [.., "hedge", "percentile"] => vec!["policies", "crm", "hedge", "percentile"],
         ["policies", _, rest @ ..] => [&["defaults"], rest].concat(),
         _ => path.to_vec(),
     };

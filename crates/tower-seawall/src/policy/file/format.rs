@@ -72,6 +72,19 @@ pub(super) struct RouteTable {
     pub(super) policy: Option<String>,
 }
 
+/// Sends a second attempt beside a slow one. It has one of these keys.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(super) struct HedgeTable {
+    /// After this long.
+    pub(super) after: Option<Time>,
+    /// After this percentile of recent latencies, such as 0.98.
+    pub(super) percentile: Option<f64>,
+}
+
+impl Inherit for HedgeTable {}
+
 tables! {
     /// One policy. `false` turns a pattern off.
     PolicyTable {
@@ -79,6 +92,8 @@ tables! {
         retry: Switch<RetryTable>,
         breaker: Switch<BreakerTable>,
         bulkhead: Switch<BulkheadTable>,
+        hedge: Switch<HedgeTable>,
+        rate_limit: Switch<RateTable>,
         keys: Switch<KeysTable>,
     }
 
@@ -188,6 +203,29 @@ tables! {
         queue: Switch<usize>,
         /// How long each may wait.
         max_wait: Switch<Time>,
+        adaptive: Switch<AdaptiveTable>,
+    }
+
+    /// Lets the limit follow the dependency's latency and overload signals.
+    AdaptiveTable {
+        /// The floor, 1 by default.
+        min: usize,
+        /// The ceiling, 1024 by default.
+        max: usize,
+    }
+
+    /// Limits the rate of attempts.
+    RateTable {
+        /// How many tokens each period brings. A request costs one, unless the program says more.
+        rate: u32,
+        /// The period, one second by default.
+        per: Time,
+        /// The most tokens that can be saved up. By default it is the rate.
+        burst: u32,
+        /// How long a call may wait for its tokens. Without this, it is rejected at once.
+        max_wait: Switch<Time>,
+        /// Pauses all calls when the dependency asks for a wait, for up to this long.
+        pause: Switch<Time>,
     }
 
     /// Separate state for each host or key.

@@ -1,0 +1,230 @@
+//! Separate state for each key, within a bound.
+
+use std::{
+    borrow::Cow,
+    collections::VecDeque,
+    fmt,
+    hash::{BuildHasher, RandomState},
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use papaya::Equivalent;
+use tokio::time::Instant;
+
+use super::lock;
+use crate::setting::{Checked, require_count, require_time};
+
+/// A longer key is stored as its start and a hash, so that a caller cannot choose its size.
+const LONGEST_KEY: usize = 128;
+/// How many keys one newcomer may look at while it seeks room. That bounds its cost in a flood.
+const SWEEP: usize = 32;
+
+/// A host and port, or the user's own key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key<T = Arc<str>>(pub(crate) T, pub(crate) Option<u16>);
+
+impl Equivalent<Key> for Key<Cow<'_, str>> {
+    #[inline]
+    fn equivalent(&self, key: &Key) -> bool {
+        *self.0 == *key.0 && self.1 == key.1
+    }
+}
+
+impl Key<Cow<'_, str>> {
+    fn shorten(&mut self) {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let start: String = self.0.chars().take(LONGEST_KEY / 4).collect();
+        self.0 = format!("{start}…{:016x}", HASHER.hash_one(&self.0)).into();
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)?;
+        self.1.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct KeyLimits {
+    pub(crate) max: usize,
+    pub(crate) idle: Duration,
+}
+
+impl Default for KeyLimits {
+    fn default() -> Self {
+        Self { max: 1000, idle: Duration::from_secs(10 * 60) }
+    }
+}
+
+impl KeyLimits {
+    pub(crate) fn check(self) -> Checked {
+        require_count("keys.max", self.max, 1000)?;
+        require_time("keys.idle", self.idle)
+    }
+}
+
+/// Makes the state for each key.
+pub(crate) trait Factory {
+    type State: Clone;
+
+    /// `None` keeps no keys at all.
+    fn limits(&self) -> Option<KeyLimits>;
+
+    fn make(&self, key: Option<Key>) -> Self::State;
+
+    /// Whether forgetting `state` would let through calls that it is holding back.
+    fn must_stay(state: &Self::State, is_idle: bool) -> bool;
+}
+
+pub(crate) struct Keyed<F: Factory> {
+    /// Read with no lock, and written only under `upkeep`.
+    entries: papaya::HashMap<Key, Entry<F::State>, foldhash::fast::RandomState>,
+    upkeep: Mutex<Upkeep<F>>,
+}
+
+super::opaque_debug!(Keyed<F> where F: Factory);
+
+struct Entry<T> {
+    state: T,
+    /// Set by each call, and cleared by each sweep.
+    used: AtomicBool,
+}
+
+struct Upkeep<F: Factory> {
+    factory: F,
+    /// For calls that have no key, and for new keys while there is no room.
+    unkeyed: F::State,
+    /// The keys in the order of sweeping, each with the last time that it was seen to be in use.
+    round: VecDeque<(Key, Instant)>,
+}
+
+impl<F: Factory> Keyed<F> {
+    pub(crate) fn new(factory: F) -> Self {
+        let upkeep = Upkeep { unkeyed: factory.make(None), factory, round: VecDeque::new() };
+        Self { entries: papaya::HashMap::default(), upkeep: Mutex::new(upkeep) }
+    }
+
+    pub(crate) fn unkeyed(&self) -> F::State {
+        lock(&self.upkeep).unkeyed.clone()
+    }
+
+    /// Lends `key`'s state to `work`, making it if it is new.
+    #[inline]
+    pub(crate) fn with<T>(
+        &self,
+        mut key: Key<Cow<'_, str>>,
+        work: impl FnOnce(&F::State) -> T,
+    ) -> T {
+        if key.0.len() > LONGEST_KEY {
+            key.shorten();
+        }
+        match self.entries.pin().get(&key) {
+            Some(entry) => {
+                if !entry.used.load(Relaxed) {
+                    entry.used.store(true, Relaxed);
+                }
+                work(&entry.state)
+            }
+            None => work(&self.admit(Key(key.0.into(), key.1))),
+        }
+    }
+
+    #[cold]
+    fn admit(&self, key: Key) -> F::State {
+        let now = Instant::now();
+        let (entries, mut upkeep) = (self.entries.pin(), lock(&self.upkeep));
+        if let Some(entry) = entries.get(&key) {
+            return entry.state.clone();
+        }
+        let Some(limits) = upkeep.factory.limits() else { return upkeep.unkeyed.clone() };
+        self.sweep(&mut upkeep.round, limits, now);
+        if upkeep.round.len() >= limits.max {
+            return upkeep.unkeyed.clone();
+        }
+        let entry =
+            Entry { state: upkeep.factory.make(Some(key.clone())), used: AtomicBool::new(false) };
+        upkeep.round.push_back((key.clone(), now));
+        entries.get_or_insert(key, entry).state.clone()
+    }
+
+    /// Forgets idle keys and, if there is no room, one that has not been used since the last sweep.
+    fn sweep(
+        &self,
+        round: &mut VecDeque<(Key, Instant)>,
+        KeyLimits { max, idle }: KeyLimits,
+        now: Instant,
+    ) {
+        let entries = self.entries.pin();
+        for _ in 0..SWEEP.min(2 * round.len()) {
+            let is_full = round.len() >= max;
+            let is_due = |(_, seen): &(Key, Instant)| now.saturating_duration_since(*seen) >= idle;
+            let Some(is_idle) = round.front().map(is_due).filter(|is_idle| *is_idle || is_full)
+            else {
+                return;
+            };
+            let (key, seen) = round.pop_front().expect("it has a front");
+            match entries.get(&key) {
+                Some(entry) if entry.used.swap(false, Relaxed) => round.push_back((key, now)),
+                Some(entry) if F::must_stay(&entry.state, is_idle) => round.push_back((key, seen)),
+                _ => drop(entries.remove(&key)),
+            }
+        }
+    }
+}
+
+#[cfg(feature = "policy")]
+impl<F: Factory> Keyed<F> {
+    /// Changes the factory, and replaces every key's state with what `renew` makes of it.
+    pub(crate) fn refit(&self, factory: F, renew: impl Fn(&F::State) -> F::State) {
+        let (entries, mut upkeep) = (self.entries.pin(), lock(&self.upkeep));
+        upkeep.unkeyed = renew(&upkeep.unkeyed);
+        if factory.limits().is_none() {
+            upkeep.round.clear();
+            entries.clear();
+        }
+        for (key, _) in &upkeep.round {
+            if let Some(Entry { state, used }) = entries.get(key) {
+                entries.insert(
+                    key.clone(),
+                    Entry { state: renew(state), used: AtomicBool::new(used.load(Relaxed)) },
+                );
+            }
+        }
+        upkeep.factory = factory;
+    }
+
+    /// The state of every key, starting with the calls that have none.
+    pub(crate) fn all(&self) -> Vec<(Option<Key>, F::State)> {
+        let entries = self.entries.pin();
+        let keyed = entries.iter().map(|(key, entry)| (Some(key.clone()), entry.state.clone()));
+        [(None, self.unkeyed())].into_iter().chain(keyed).collect()
+    }
+}
+
+/// A choice of key, or its absence.
+pub trait KeyBy<Req> {
+    const IS_GIVEN: bool;
+
+    fn key<'a>(&self, request: &'a Req) -> Option<Cow<'a, str>>;
+}
+
+impl<Req> KeyBy<Req> for crate::Standard {
+    const IS_GIVEN: bool = false;
+
+    fn key<'a>(&self, _: &'a Req) -> Option<Cow<'a, str>> {
+        None
+    }
+}
+
+impl<Req, F: Fn(&Req) -> Option<Cow<'_, str>>> KeyBy<Req> for F {
+    const IS_GIVEN: bool = true;
+
+    fn key<'a>(&self, request: &'a Req) -> Option<Cow<'a, str>> {
+        self(request)
+    }
+}

@@ -1,0 +1,73 @@
+//! One policy's live state, for each key.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::{
+    blueprint::{Blueprint, Instance},
+    monitor::{Monitor, Watch},
+};
+use crate::{
+    breaker::State,
+    plumbing::keyed::{Factory, Key, KeyLimits, Keyed},
+};
+
+/// It lasts across reloads for as long as the policy's name does.
+#[derive(Debug)]
+pub(super) struct States {
+    keyed: Keyed<Maker>,
+    pub(super) monitor: Arc<Monitor>,
+}
+
+struct Maker {
+    blueprint: Arc<Blueprint>,
+    monitor: Arc<Monitor>,
+}
+
+impl Factory for Maker {
+    type State = Instance;
+
+    fn limits(&self) -> Option<KeyLimits> {
+        self.blueprint.keys
+    }
+
+    fn make(&self, key: Option<Key>) -> Instance {
+        self.blueprint.instantiate(Watch::new(&self.monitor, key))
+    }
+
+    fn must_stay(instance: &Instance, is_idle: bool) -> bool {
+        let (slots, breaker) = (instance.bulkhead.snapshot(), instance.breaker.snapshot());
+        let is_tripped =
+            breaker.state == State::Open || (breaker.state == State::HalfOpen && !is_idle);
+        let is_limiting = instance.bucket.as_ref().is_some_and(|bucket| bucket.is_in_use());
+        slots.in_flight + slots.queued > 0 || is_tripped || breaker.forced || is_limiting
+    }
+}
+
+impl States {
+    pub(super) fn new(blueprint: Arc<Blueprint>, monitor: Arc<Monitor>) -> Self {
+        let keyed = Keyed::new(Maker { blueprint, monitor: monitor.clone() });
+        monitor.gauge_budget(keyed.unkeyed().retry.budget());
+        Self { keyed, monitor }
+    }
+
+    /// Gives every key the new settings, and keeps its state.
+    pub(super) fn reconfigure(&self, blueprint: &Arc<Blueprint>) {
+        let maker = Maker { blueprint: blueprint.clone(), monitor: self.monitor.clone() };
+        self.keyed.refit(maker, |old| blueprint.take_over(old));
+    }
+
+    /// The state of the calls that have no key.
+    pub(super) fn unkeyed(&self) -> Instance {
+        self.keyed.unkeyed()
+    }
+
+    #[inline]
+    pub(super) fn with<T>(&self, key: Key<Cow<'_, str>>, work: impl FnOnce(&Instance) -> T) -> T {
+        self.keyed.with(key, work)
+    }
+
+    /// The state of every key, starting with the calls that have none.
+    pub(super) fn all(&self) -> Vec<(Option<Key>, Instance)> {
+        self.keyed.all()
+    }
+}
