@@ -57,7 +57,7 @@ type Hook = dyn Fn(usize, MetadataMap) -> BoxFuture<'static, Result<(), Status>>
 /// "hang" stalls it. `Upload` reads all its notes before it runs the hook.
 #[derive(Clone)]
 pub struct Echo {
-    hook: Arc<Hook>,
+    hook: Option<Arc<Hook>>,
     seen: Arc<Mutex<Vec<MetadataMap>>>,
 }
 
@@ -68,9 +68,14 @@ impl Echo {
         F: Future<Output = Result<(), Status>> + Send + 'static,
     {
         Self {
-            hook: Arc::new(move |hit, metadata| hook(hit, metadata).boxed()),
+            hook: Some(Arc::new(move |hit, metadata| hook(hit, metadata).boxed())),
             seen: Arc::default(),
         }
+    }
+
+    /// Answers every call and remembers none, for benchmarks.
+    pub fn forgetful() -> Self {
+        Self { hook: None, seen: Arc::default() }
     }
 
     /// Answers the first `failures` calls with `status`.
@@ -101,9 +106,10 @@ impl Echo {
     }
 
     fn run_hook(&self, metadata: &MetadataMap) -> BoxFuture<'static, Result<(), Status>> {
+        let Some(hook) = &self.hook else { return std::future::ready(Ok(())).boxed() };
         let mut seen = self.seen.lock().unwrap();
         seen.push(metadata.clone());
-        (self.hook)(seen.len(), metadata.clone())
+        hook(seen.len(), metadata.clone())
     }
 }
 

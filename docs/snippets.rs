@@ -1,0 +1,22 @@
+//! Compiles and runs the snippets in the README and the manual, as doctests.
+
+macro_rules! pages {
+    ($($name:ident = $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme = "../README.md",
+    agents = "agents.md",
+    fallback = "fallback.md",
+    grpc = "grpc.md",
+    http = "http.md",
+    migrating = "migrating.md",
+    observability = "observability.md",
+    patterns = "patterns.md",
+    policies = "policies.md",
+    servers = "servers.md",
+}
