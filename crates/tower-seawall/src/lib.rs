@@ -81,6 +81,8 @@ pub mod server;
 pub mod timeout;
 
 mod error;
+#[cfg(all(test, seawall_loom))]
+mod interleavings;
 mod on_error;
 mod outcome;
 mod plumbing;

@@ -1,4 +1,4 @@
-//! Metrics, through the [`metrics`](::metrics) facade.
+//! Metrics, through the [`metrics`](https://docs.rs/metrics) facade.
 //!
 //! Every [`Policy`](crate::Policy) reports here. Install your recorder before you build the
 //! policies. A layer that is not in a policy reports its events if you give it a [`listener`]:

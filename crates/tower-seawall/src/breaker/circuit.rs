@@ -1,14 +1,6 @@
 //! The state machine, shared between threads.
 
-use std::{
-    collections::VecDeque,
-    mem,
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -20,7 +12,11 @@ use crate::{
     Error, ErrorKind, Health,
     context::Mark,
     event::{Event, Publisher, Reporter},
-    plumbing::lock,
+    plumbing::{
+        Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        lock,
+    },
 };
 
 /// How many state changes may wait for a slow listener or subscriber.

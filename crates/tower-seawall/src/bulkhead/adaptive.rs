@@ -1,14 +1,13 @@
 //! The adaptive limit, shared between threads.
 
-use std::sync::{
-    Mutex,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
-
 use tokio::time::Instant;
 
 use super::{gradient::Gradient, tally::Sample};
-use crate::plumbing::lock;
+use crate::plumbing::{
+    Mutex,
+    atomic::{AtomicBool, Ordering::Relaxed},
+    lock,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Adaptive {

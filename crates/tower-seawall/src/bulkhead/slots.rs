@@ -2,13 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Mutex,
-        atomic::{
-            AtomicBool, AtomicUsize,
-            Ordering::{AcqRel, Acquire, Relaxed},
-        },
-    },
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -20,7 +13,14 @@ use crate::{
     Error, ErrorKind, Health, Resend, Verdict,
     context::{Limits, Origin},
     event::{Level, Reporter},
-    plumbing::{Shared, lock},
+    plumbing::{
+        Mutex, Shared,
+        atomic::{
+            AtomicBool, AtomicUsize,
+            Ordering::{AcqRel, Acquire, Relaxed},
+        },
+        lock,
+    },
     protocol::Hold,
 };
 

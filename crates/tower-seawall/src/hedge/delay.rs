@@ -1,15 +1,13 @@
 //! When an attempt counts as slow.
 
-use std::{
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
 use crate::{
-    plumbing::lock,
+    plumbing::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        lock,
+    },
     setting::{Checked, require, require_time},
 };
 

@@ -23,7 +23,7 @@ mod delay;
 mod future;
 mod layer;
 mod service;
-mod traffic;
+pub(crate) mod traffic;
 
 pub use self::{
     delay::Delay,

@@ -1,9 +1,6 @@
 //! The streaks, shared between threads.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -11,7 +8,16 @@ use super::{
     fingerprint::Fingerprints,
     streaks::{Settings, Streaks},
 };
-use crate::{Error, context::Mark, event::Reporter, plumbing::lock};
+use crate::{
+    Error,
+    context::Mark,
+    event::Reporter,
+    plumbing::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        lock,
+    },
+};
 
 #[derive(Debug)]
 pub(super) struct Memory {

@@ -8,15 +8,18 @@ mod dispatch;
 mod shared;
 mod timer;
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::PoisonError, time::Duration};
 
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::time::Instant;
 
 pub(crate) use self::{dispatch::Dispatch, shared::Shared, timer::Timer};
+
+// What the hand-written protocols are made of, so that loom can stand in for it.
+#[cfg(seawall_loom)]
+pub(crate) use loom::sync::{Mutex, MutexGuard, atomic};
+#[cfg(not(seawall_loom))]
+pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
 
 /// A named algorithm, so that a seed gives the same numbers on every platform.
 pub(crate) type Random = Xoshiro256PlusPlus;

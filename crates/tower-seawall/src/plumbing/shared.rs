@@ -5,12 +5,12 @@ use std::{
     fmt,
     ops::Deref,
     sync::{
-        Arc, Mutex, OnceLock, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
-use super::lock;
+use super::{Mutex, lock};
 
 const STRIPES: usize = 16;
 

@@ -1,14 +1,15 @@
 //! A limit on retries, earned back by successes.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use crate::{
-    plumbing::lock,
+    plumbing::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        lock,
+    },
     setting::{Checked, require, require_count},
 };
 

@@ -1,9 +1,6 @@
 //! The retry layer and its builder.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use rand::SeedableRng;
 use tower_layer::Layer;
@@ -12,7 +9,7 @@ use super::{Backoff, Budget, BudgetBuilder, Retry, plan::Plan};
 use crate::{
     OnError,
     event::{Event, Reporter},
-    plumbing::{self, Random, Shared, lock},
+    plumbing::{self, Mutex, Random, Shared, lock},
     protocol::Protocol,
     setting::{Checked, require_count},
 };

@@ -2,14 +2,11 @@
 
 #![cfg_attr(not(all(feature = "http", feature = "policy")), allow(dead_code, unreachable_pub))]
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::plumbing::{after, lock};
+use crate::plumbing::{Mutex, after, lock};
 
 /// What is known of a request's body.
 #[derive(Debug)]
