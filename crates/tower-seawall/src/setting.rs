@@ -19,6 +19,11 @@ pub struct InvalidSetting {
 }
 
 impl InvalidSetting {
+    /// Refuses `value`, for a builder in another crate. The `advice` completes "give ...".
+    pub fn new(field: &'static str, value: impl fmt::Debug, advice: impl fmt::Display) -> Self {
+        Self { field, value: format!("{value:?}"), advice: advice.to_string() }
+    }
+
     /// The setting's path, as the policy file spells it.
     pub fn field(&self) -> &str {
         self.field
@@ -45,7 +50,7 @@ pub(crate) fn require(
     if valid {
         return Ok(());
     }
-    Err(InvalidSetting { field, value: format!("{value:?}"), advice: advice.to_string() })
+    Err(InvalidSetting::new(field, value, advice))
 }
 
 pub(crate) fn require_time(field: &'static str, value: Duration) -> Checked {
