@@ -1,0 +1,120 @@
+//! Worker processes that share a real PostgreSQL, which `.ci/postgres` provides.
+
+use std::{collections::HashSet, env};
+
+use sqlx::{Connection, PgConnection};
+use testbed::{eventually, ms, secs};
+use tokio::process::Command;
+use tower_seawall_queue::{Id, Queue};
+
+use crate::{
+    processes::{CONCURRENCY, Child, Dependency, submit, work},
+    support::{POSTGRES_URL, Site, client, fill, until},
+};
+
+fn setting(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run .ci/postgres"))
+}
+
+/// A backlog, and two processes that are both delivering it.
+struct Fleet {
+    queue: Queue,
+    dependency: Dependency,
+    deferred: HashSet<Id>,
+    workers: Vec<Child>,
+}
+
+impl Fleet {
+    /// In a child, this is the worker, and never returns.
+    async fn start() -> Self {
+        if let Some([name, url, worker]) = Child::orders() {
+            let _worker = work(&Queue::postgres(name, &url).await.unwrap(), &worker);
+            return std::future::pending().await;
+        }
+        let (site, url, dependency) =
+            (Site::new(), setting(POSTGRES_URL), Dependency::start().await);
+        let queue = Queue::postgres(&*site.name, &url).await.unwrap();
+        let mut fleet = Self { queue, dependency, deferred: HashSet::new(), workers: Vec::new() };
+        while fleet.deferred.len() < 1000 {
+            fleet.submit().await;
+        }
+        fleet.workers = ["a", "b"].map(|worker| Child::spawn([&site.name, &url, worker])).into();
+        eventually(|| fleet.deliveries().iter().all(|&count| count >= 20)).await;
+        fleet
+    }
+
+    async fn submit(&mut self) {
+        self.deferred.extend(submit(&self.queue, &client(), &self.dependency.url).await);
+    }
+
+    fn deliveries(&self) -> [usize; 2] {
+        ["a", "b"].map(|worker| self.dependency.delivered_by(worker))
+    }
+
+    /// Waits until all is delivered, and returns the number of duplicates.
+    async fn finish(self) -> usize {
+        until(&self.queue, |stats| stats.depth == 0).await;
+        assert_eq!(self.queue.stats().await.unwrap().dead, 0);
+        for worker in self.workers {
+            worker.kill().await;
+        }
+        self.dependency.duplicates_of(&self.deferred)
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run .ci/postgres"]
+async fn two_workers_share_the_queue_and_send_nothing_twice() {
+    assert_eq!(Fleet::start().await.finish().await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run .ci/postgres"]
+async fn nothing_is_lost_when_a_worker_dies() {
+    let mut fleet = Fleet::start().await;
+    fleet.workers.remove(0).kill().await;
+    assert!(fleet.queue.stats().await.unwrap().depth > 0, "the kill came too late");
+    assert!(fleet.finish().await <= CONCURRENCY);
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run .ci/postgres"]
+async fn nothing_is_lost_when_the_database_crashes_and_restarts() {
+    let mut fleet = Fleet::start().await;
+    let mut restart = Command::new(setting("SEAWALL_POSTGRES_RESTART")).spawn().unwrap();
+    while restart.try_wait().unwrap().is_none() {
+        fleet.submit().await;
+    }
+    assert!(restart.wait().await.unwrap().success());
+
+    let before = fleet.deliveries();
+    while fleet.deliveries().iter().zip(before).any(|(&now, before)| now == before) {
+        assert!(fleet.deferred.len() < 20_000, "a worker did not come back");
+        fleet.submit().await;
+        tokio::time::sleep(ms(1)).await;
+    }
+    assert!(fleet.finish().await <= 2 * CONCURRENCY);
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run .ci/postgres"]
+async fn a_write_waits_for_the_disk_although_the_server_is_set_not_to() {
+    let url = setting(POSTGRES_URL);
+    let queue = Queue::postgres("durable", &url).await.unwrap();
+    let mut connection = PgConnection::connect(&url).await.unwrap();
+    let level = sqlx::query_scalar::<_, String>("SHOW synchronous_commit");
+    assert_eq!(level.fetch_one(&mut connection).await.unwrap(), "off");
+    let guard = "ALTER TABLE apalis.jobs ADD CHECK
+                 (job_type <> 'durable' OR current_setting('synchronous_commit') = 'on')";
+    sqlx::raw_sql(guard).execute(&mut connection).await.unwrap();
+
+    assert_eq!(fill(&queue, 3).await.len(), 3);
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_be_reached_is_an_error_without_the_password() {
+    let url = testbed::http::closed_port().replace("http://", "postgres://ada:hunter2@");
+    let error = Queue::builder("crm").timeout(secs(60)).postgres(&url).await.unwrap_err();
+    let message = format!("{error} {error:?}");
+    assert!(message.contains("refused") && !message.contains("hunter2"), "{message}");
+}

@@ -1,0 +1,94 @@
+//! The SQLite file, in good times and bad.
+
+use std::fs;
+
+use futures_util::future::join_all;
+use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
+use testbed::{Logs, Script, Step, eventually, secs};
+use tower_seawall_queue::{Queue, QueueError, QueueLayer};
+
+use crate::support::{Site, call, fill, hasty, reason, start};
+
+/// Runs `sql` behind the queue's back.
+pub(crate) async fn tamper(site: &Site, sql: &'static str) -> SqliteConnection {
+    let options = SqliteConnectOptions::new().filename(site.file());
+    let mut connection = SqliteConnection::connect_with(&options).await.unwrap();
+    sqlx::raw_sql(sql).execute(&mut connection).await.unwrap();
+    connection
+}
+
+#[tokio::test]
+async fn a_failed_write_gives_an_error_with_both_causes() {
+    let site = Site::new();
+    let layer = QueueLayer::on_error(&site.sqlite().await);
+    let sql = "CREATE TRIGGER t BEFORE INSERT ON Jobs BEGIN SELECT RAISE(FAIL, 'bad disk'); END";
+    tamper(&site, sql).await;
+
+    let error = call(&layer, &Script::new([Step::FAIL]), 1).await.unwrap_err();
+    assert!(matches!(reason(&error), QueueError::Store(_)));
+    let message = error.to_string();
+    assert!(message.contains("call 1 failed") && message.contains("bad disk"), "{message}");
+}
+
+#[tokio::test]
+async fn no_call_is_reported_as_deferred_while_its_write_waits() {
+    let site = Site::new();
+    site.sqlite().await;
+    let queue = Queue::builder(&*site.name).timeout(secs(3)).sqlite(site.file()).await.unwrap();
+    let _writer = tamper(&site, "BEGIN IMMEDIATE").await;
+
+    let error = call(&QueueLayer::on_error(&queue), &Script::new([Step::FAIL]), 1).await;
+    assert!(error.unwrap_err().to_string().ends_with("did not answer within 3s"));
+}
+
+#[tokio::test]
+async fn a_worker_outlasts_a_failing_store_and_sends_nothing_twice() {
+    let logs = Logs::capture(tracing::Level::WARN);
+    let site = Site::new();
+    let queue = site.sqlite().await;
+    fill(&queue, 5).await;
+    let sql = "CREATE TRIGGER t BEFORE DELETE ON Jobs BEGIN SELECT RAISE(FAIL, 'bad disk'); END";
+    tamper(&site, sql).await;
+    let script = Script::new([Step::OK]);
+    let worker = start!(hasty(&QueueLayer::on_error(&queue)), script, u32);
+    eventually(|| logs.text().contains("bad disk")).await;
+
+    tamper(&site, "DROP TRIGGER t").await;
+    assert!(worker.drain(&queue).await.is_empty());
+    assert_eq!(script.calls(), 5);
+}
+
+#[tokio::test]
+async fn many_may_create_one_file_together_and_each_queue_keeps_to_itself() {
+    let site = Site::new();
+    let opening = (0..4).map(|number| Queue::sqlite(format!("queue {number}"), site.file()));
+    let queues: Vec<_> = join_all(opening).await.into_iter().map(Result::unwrap).collect();
+    fill(&queues[0], 1).await;
+    fill(&queues[1], 2).await;
+
+    let script = Script::new([Step::OK]);
+    start!(hasty(&QueueLayer::on_error(&queues[0])), script, u32).drain(&queues[0]).await;
+    assert_eq!((script.calls(), queues[1].stats().await.unwrap().depth), (1, 2));
+}
+
+#[tokio::test]
+async fn a_file_that_is_no_database_is_named_and_left_alone() {
+    let site = Site::new();
+    let notes = "my only copy of these notes\n".repeat(100);
+    fs::write(site.file(), &notes).unwrap();
+
+    let message = Queue::sqlite("crm", site.file()).await.unwrap_err().to_string();
+    assert!(message.contains("queue.db") && message.contains("not a database"), "{message}");
+    assert_eq!(fs::read_to_string(site.file()).unwrap(), notes);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_new_file_and_its_journal_are_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let site = Site::new();
+    let _queue = site.sqlite().await;
+    for file in [site.file(), site.file().with_extension("db-wal")] {
+        assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
