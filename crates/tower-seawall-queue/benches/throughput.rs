@@ -1,7 +1,7 @@
 //! Stores and drains requests in SQLite, beside apalis alone, and fails if either rate is more than
 //! 20% below apalis's.
 //!
-//!     cargo bench -p tower-seawall-queue
+//!     cargo bench -p tower-seawall-queue --bench throughput
 //!
 //! Both sides sync every commit, and work on 16 requests at once. They take turns, so that a noisy
 //! machine slows both.
@@ -86,13 +86,18 @@ impl Bare {
         SqliteStorage::setup(&pool).await.unwrap();
         // That set-up has turned it off.
         sqlx::query("PRAGMA synchronous = FULL").execute(&pool).await.unwrap();
+        // With this index, each acknowledgement scans all that its worker has ever done, and the
+        // baseline would be too easy to beat.
+        sqlx::query("DROP INDEX LIdx").execute(&pool).await.unwrap();
         let bare = Self(pool);
         bare.check_sync().await;
         bare
     }
 
     fn storage(&self) -> SqliteStorage<Request> {
-        SqliteStorage::new(&self.0).with_config(Config::default().batch_size(CONCURRENCY))
+        // Marking a claimed task as running is a write that the queue does not make.
+        let config = Config::default().batch_size(CONCURRENCY).lock_tasks(false);
+        SqliteStorage::new(&self.0).with_config(config)
     }
 
     async fn store(&self) {
@@ -157,6 +162,7 @@ async fn run(count: usize, round: usize) -> [[f64; 2]; 2] {
     let draining = race(round, ours.drain(count), bare.drain(count)).await;
     ours.check_drained().await;
     bare.check_drained().await;
+    eprintln!("{count}, round {round}: stored in {storing:.2?} s, drained in {draining:.2?} s");
     [storing, draining]
 }
 
