@@ -6,7 +6,7 @@ use apalis_core::worker::context::WorkerContext;
 use futures_util::FutureExt;
 use tokio::{
     task::{JoinError, JoinSet},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout_at},
 };
 
 use super::{Plan, pace::Pace};
@@ -17,6 +17,7 @@ use crate::{
 
 /// The wait after finding nothing due, or a store that fails.
 const POLL: Duration = Duration::from_millis(250);
+const LINGER: Duration = Duration::from_millis(1);
 const STATS_INTERVAL: Duration = Duration::from_secs(5);
 const RENEWALS_PER_LEASE: u32 = 4;
 
@@ -75,11 +76,7 @@ impl Shift {
                 Some(finished) = self.running.join_next() => self.collect(finished),
                 () = wait_until(next_turn) => {}
             }
-            // Attempts that end together then share a commit.
-            tokio::task::yield_now().await;
-            while let Some(finished) = self.running.try_join_next() {
-                self.collect(finished);
-            }
+            self.linger().await;
             if self.is_over() || self.store_is_down && Instant::now() < self.renew_at {
                 continue;
             }
@@ -110,6 +107,16 @@ impl Shift {
             }
         }
         next
+    }
+
+    /// Once one attempt has ended, gives the others a moment to, so that they share its commit.
+    async fn linger(&mut self) {
+        let until = Instant::now() + LINGER;
+        while !self.done.is_empty()
+            && let Ok(Some(finished)) = timeout_at(until, self.running.join_next()).await
+        {
+            self.collect(finished);
+        }
     }
 
     fn collect(&mut self, finished: Result<Settlement, JoinError>) {
