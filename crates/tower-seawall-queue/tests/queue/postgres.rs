@@ -112,6 +112,24 @@ async fn a_write_waits_for_the_disk_although_the_server_is_set_not_to() {
 }
 
 #[tokio::test]
+#[ignore = "needs a server; run .ci/postgres"]
+async fn a_server_that_does_not_sync_is_refused() {
+    async fn reconfigure(url: &str, change: &'static str, fsync: &str) {
+        let mut connection = PgConnection::connect(url).await.unwrap();
+        for sql in [change, "SELECT pg_reload_conf()"] {
+            sqlx::raw_sql(sql).execute(&mut connection).await.unwrap();
+        }
+        let show = || sqlx::query_scalar::<_, String>("SHOW fsync");
+        while show().fetch_one(&mut connection).await.unwrap() != fsync {}
+    }
+    let url = setting(POSTGRES_URL);
+    reconfigure(&url, "ALTER SYSTEM SET fsync = off", "off").await;
+    let opened = Queue::postgres("crm", &url).await;
+    reconfigure(&url, "ALTER SYSTEM RESET fsync", "on").await;
+    assert!(opened.unwrap_err().to_string().contains("fsync off"));
+}
+
+#[tokio::test]
 async fn a_server_that_cannot_be_reached_is_an_error_without_the_password() {
     let url = testbed::http::closed_port().replace("http://", "postgres://ada:hunter2@");
     let error = Queue::builder("crm").timeout(secs(60)).postgres(&url).await.unwrap_err();

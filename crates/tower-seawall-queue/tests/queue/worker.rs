@@ -192,7 +192,8 @@ async fn a_shutdown_finishes_what_is_under_way_and_starts_no_more() {
         gate.add_permits(10);
     };
     worker.run(service, shutdown).await.unwrap();
-    assert_eq!((*started.lock().unwrap(), queue.stats().await.unwrap().depth), (4, 6));
+    assert_eq!(*started.lock().unwrap(), 4);
+    assert_eq!(queue.stats().await.unwrap().depth, 6);
 }
 
 #[tokio::test]
