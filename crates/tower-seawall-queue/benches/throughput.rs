@@ -29,8 +29,9 @@ use tower_seawall_queue::{Delivery, Queue, QueueLayer, Worker};
 const CONCURRENCY: usize = 16;
 /// How many requests one side stores before it is the other's turn.
 const TURN: usize = 500;
-/// The sizes of the queue, and how many times each is filled and drained.
-const RUNS: [(usize, usize); 2] = [(1_000, 11), (100_000, 3)];
+/// The sizes of the queue, and how many times each is filled and drained. The large one makes
+/// 200,000 syncs a round, and cloud disks throttle more than that.
+const RUNS: [(usize, usize); 2] = [(1_000, 11), (100_000, 1)];
 const TARGET: f64 = 0.8;
 
 #[derive(Clone, Serialize, Deserialize)]
