@@ -18,5 +18,6 @@ pages! {
     observability = "observability.md",
     patterns = "patterns.md",
     policies = "policies.md",
+    queue = "queue.md",
     servers = "servers.md",
 }

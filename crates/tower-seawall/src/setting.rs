@@ -19,19 +19,15 @@ pub struct InvalidSetting {
 }
 
 impl InvalidSetting {
+    /// Refuses `value`, for a builder in another crate. The `advice` completes "give ...".
+    pub fn new(field: &'static str, value: impl fmt::Debug, advice: impl fmt::Display) -> Self {
+        Self { field, value: format!("{value:?}"), advice: advice.to_string() }
+    }
+
     /// The setting's path, as the policy file spells it.
     pub fn field(&self) -> &str {
         self.field
     }
-}
-
-/// Refuses `value`. The `advice` completes the sentence "give ...".
-pub(crate) fn invalid(
-    field: &'static str,
-    value: impl fmt::Debug,
-    advice: impl fmt::Display,
-) -> InvalidSetting {
-    InvalidSetting { field, value: format!("{value:?}"), advice: advice.to_string() }
 }
 
 impl fmt::Display for InvalidSetting {
@@ -50,7 +46,7 @@ pub(crate) fn require(
     value: impl fmt::Debug,
     advice: impl fmt::Display,
 ) -> Checked {
-    if valid { Ok(()) } else { Err(invalid(field, value, advice)) }
+    if valid { Ok(()) } else { Err(InvalidSetting::new(field, value, advice)) }
 }
 
 pub(crate) fn require_time(field: &'static str, value: Duration) -> Checked {

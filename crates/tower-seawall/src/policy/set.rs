@@ -11,7 +11,7 @@ use super::{
     blueprint::{Blueprint, Side},
     routes::Routes,
 };
-use crate::{InvalidSetting, OnError, setting::invalid};
+use crate::{InvalidSetting, OnError};
 
 /// Policies by name, the routes that choose between them, and one for all other calls.
 ///
@@ -70,7 +70,7 @@ impl Policies {
             let in_policy =
                 |setting| InvalidPolicy { place: Place::Policy(policy.name.clone()), setting };
             if names.insert(policy.name(), policies.len()).is_some() {
-                return Err(in_policy(invalid(
+                return Err(in_policy(InvalidSetting::new(
                     "name",
                     policy.name(),
                     "each policy a name of its own",
@@ -94,7 +94,7 @@ impl Policies {
 
     fn unknown(&self, field: &'static str, name: &str) -> InvalidSetting {
         let known: Vec<_> = self.iter().map(Policy::name).take(20).collect();
-        invalid(
+        InvalidSetting::new(
             field,
             name,
             format_args!("the name of a policy, such as one of {}", known.join(", ")),
@@ -188,8 +188,11 @@ impl InvalidPolicy {
     }
 
     pub(super) fn missing(name: &str) -> Self {
-        let setting =
-            invalid("policy", format_args!("missing"), "it, since the program asks for it by name");
+        let setting = InvalidSetting::new(
+            "policy",
+            format_args!("missing"),
+            "it, since the program asks for it by name",
+        );
         Self { place: Place::Policy(name.into()), setting }
     }
 }
