@@ -122,7 +122,7 @@ impl<Res, C: Judge<Res>, I: Clone, R: Clone> Classify<Res> for OnError<C, I, R> 
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn hold<H: Hold>(&self, response: Res, hold: H) -> Res {
         hold.settle(|| Classify::classify(self, Ok(&response)).health);
         response

@@ -108,7 +108,7 @@ impl Circuit {
             (Err(wait), false) => {
                 let mut rejection = Error::rejection(ErrorKind::CircuitOpen, wait);
                 rejection.give_up();
-                Mark::set_current(true);
+                Mark::set_current();
                 Err(self.reporter.reject(rejection))
             }
         }

@@ -11,7 +11,7 @@ use tower_service::Service;
 use super::{CircuitBreaker, Permit};
 use crate::{
     BoxError, Error,
-    context::Limits,
+    context::Stated,
     plumbing::{Dispatch, opaque_debug},
     protocol::{Classify, Inspect},
 };
@@ -34,7 +34,7 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Inspect<Req>,
 {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         CircuitBreaker { inner, layer }: &mut CircuitBreaker<S, P>,
         request: Req,
@@ -43,7 +43,7 @@ where
         match layer.circuit.admit() {
             Ok(ticket) => {
                 let mut permit =
-                    Permit::new(&layer.circuit, ticket, Limits::stated_by(&request, &protocol));
+                    Permit::new(&layer.circuit, ticket, Stated::by(&request, &protocol));
                 Self {
                     attempt: permit.run(|| Dispatch::now(inner, request, &protocol)),
                     permit: Some(permit),
@@ -64,7 +64,7 @@ where
 {
     type Output = Result<P::Held<Permit>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let protocol = &*this.protocol;

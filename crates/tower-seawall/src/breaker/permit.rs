@@ -5,13 +5,11 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
-
 use super::{circuit::Circuit, machine::Ticket};
 use crate::{
     Error, Health,
-    context::{self, Limits, Origin},
-    plumbing::Shared,
+    context::{self, Origin, Stated},
+    plumbing::{Shared, clock::Moment},
     protocol::Hold,
 };
 
@@ -21,21 +19,17 @@ pub struct Permit {
     /// `None` once the verdict is given.
     circuit: Option<Shared<Circuit>>,
     ticket: Ticket,
-    latency: Latency,
+    /// When the call began, if some rule needs to know, and when its head arrived.
+    start: Moment,
+    head: Moment,
     /// The request's own deadline.
-    limits: Limits,
+    stated: Stated,
     progress: Progress,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Latency {
-    NotNeeded,
-    Since(Instant),
-    Was(Duration),
 }
 
 /// Decides the verdict if the permit is dropped without one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
 enum Progress {
     AwaitingHead,
     /// The head was good. A caller that does not want the body is no fault of the dependency.
@@ -45,33 +39,33 @@ enum Progress {
 }
 
 impl Permit {
-    #[inline]
-    pub(super) fn new(circuit: &Shared<Circuit>, ticket: Ticket, limits: Limits) -> Self {
-        let latency =
-            if circuit.times_calls() { Latency::Since(Instant::now()) } else { Latency::NotNeeded };
+    #[inline(always)]
+    pub(super) fn new(circuit: &Shared<Circuit>, ticket: Ticket, stated: Stated) -> Self {
+        let start = if circuit.times_calls() { Moment::now() } else { Moment::NEVER };
         Self {
             circuit: Some(circuit.clone()),
             ticket,
-            latency,
-            limits,
+            start,
+            head: Moment::NEVER,
+            stated,
             progress: Progress::AwaitingHead,
         }
     }
 
     /// Runs the inner service's code under the request's deadline, and watches for a panic.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let progress = std::mem::replace(&mut self.progress, Progress::InService);
-        let result = self.limits.join(work);
+        let result = self.stated.join(work);
         self.progress = progress;
         result
     }
 
     /// The head has arrived. A probe is judged now, so that a long body cannot delay the recovery.
-    #[inline]
+    #[inline(always)]
     pub(super) fn head(&mut self, judge: impl FnOnce() -> Health) {
-        if let Latency::Since(start) = self.latency {
-            self.latency = Latency::Was(start.elapsed());
+        if !self.start.is_never() {
+            self.head = Moment::now();
         }
         self.progress = Progress::InBody;
         if self.ticket.probe.is_some() {
@@ -84,13 +78,13 @@ impl Permit {
         self.report(|| health);
     }
 
-    #[inline]
+    #[inline(always)]
     fn report(&mut self, judge: impl FnOnce() -> Health) {
         let Some(circuit) = &self.circuit else { return };
-        let latency = match self.latency {
-            Latency::NotNeeded => Duration::ZERO,
-            Latency::Since(start) => start.elapsed(),
-            Latency::Was(latency) => latency,
+        let latency = match (self.start, self.head) {
+            (Moment::NEVER, _) => Duration::ZERO,
+            (start, Moment::NEVER) => Moment::now().since(start),
+            (start, head) => head.since(start),
         };
         let health = match judge() {
             Health::Success => Health::Success,
@@ -103,7 +97,7 @@ impl Permit {
     /// Running to our own limit is the dependency's fault. Whatever happens at a remote caller's
     /// deadline is not, even if the next service reports it as a 504.
     fn assign_blame(&self, health: Health) -> Health {
-        match (health, self.limits.joined().ran_out()) {
+        match (health, self.stated.joined().ran_out()) {
             (Health::Cancelled, Some(Origin::Local)) => Health::Failure,
             (Health::Failure, Some(Origin::Remote)) => Health::Cancelled,
             _ => health,
@@ -112,7 +106,7 @@ impl Permit {
 
     #[cold]
     fn report_drop(&mut self) {
-        let ran_out = self.limits.joined().ran_out().is_some();
+        let ran_out = self.stated.joined().ran_out().is_some();
         let health = match self.progress {
             Progress::InService => Health::Failure,
             _ if context::is_excused() => Health::Neutral,
@@ -128,7 +122,7 @@ impl Hold for Permit {
         self.circuit.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(mut self, judge: impl FnOnce() -> Health) -> Option<Self> {
         self.report(judge);
         None
@@ -144,7 +138,7 @@ impl Hold for Permit {
 }
 
 impl Drop for Permit {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.circuit.is_some() {
             self.report_drop();

@@ -6,7 +6,6 @@ use std::{
 };
 
 use pin_project::pin_project;
-use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{
@@ -15,8 +14,8 @@ use super::{
 };
 use crate::{
     BoxError, Error, ErrorKind,
-    context::Limits,
-    plumbing::{Dispatch, Timer, after, opaque_debug},
+    context::Stated,
+    plumbing::{Dispatch, Timer, clock::Moment, opaque_debug},
     protocol::{Classify, Inspect},
 };
 
@@ -37,9 +36,9 @@ opaque_debug!(ResponseFuture<S, P, Req, F>);
 struct Waiter {
     place: Place,
     timer: Timer,
-    until: Instant,
+    until: Moment,
     /// The request's own deadline, which the wait eats into.
-    limits: Limits,
+    stated: Stated,
 }
 
 impl Waiter {
@@ -47,11 +46,9 @@ impl Waiter {
         if let Poll::Ready(slot) = self.place.poll_slot(cx) {
             return Poll::Ready(Ok(slot));
         }
-        let (until, kind) = match self.limits.joined().earliest() {
-            Some(deadline) if deadline.at < self.until => (deadline.at, ErrorKind::Timeout),
-            _ => (self.until, ErrorKind::BulkheadFull),
-        };
-        ready!(self.timer.poll_until(until, cx));
+        let deadline = self.stated.joined().earliest();
+        ready!(self.timer.poll_until(self.until.min(deadline), cx));
+        let kind = if deadline < self.until { ErrorKind::Timeout } else { ErrorKind::BulkheadFull };
         Poll::Ready(Err(self.place.slots().reject(kind)))
     }
 }
@@ -61,18 +58,18 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Inspect<Req>,
 {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(Bulkhead { inner, layer }: &mut Bulkhead<S, P>, request: Req) -> Self {
         let protocol = layer.protocol.clone();
         let (attempt, slot, waiter) = match Slots::admit(&layer.slots) {
             Admission::Now(slot) => (Dispatch::now(inner, request, &protocol), Some(slot), None),
             Admission::Queued(place, max_wait) => {
-                let limits = Limits::stated_by(&request, &protocol);
+                let stated = Stated::by(&request, &protocol);
                 let waiter = Waiter {
                     place,
                     timer: Timer::default(),
-                    until: after(Instant::now(), max_wait),
-                    limits,
+                    until: Moment::now() + max_wait,
+                    stated,
                 };
                 (Dispatch::later(inner.clone(), request), None, Some(Box::new(waiter)))
             }
@@ -91,7 +88,7 @@ where
 {
     type Output = Result<P::Held<Slot>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let protocol = &*this.protocol;
@@ -104,8 +101,8 @@ where
                 }
             }
         }
-        let limits = this.waiter.as_ref().map(|waiter| waiter.limits).unwrap_or_default();
-        let outcome = ready!(limits.join(|| this.attempt.poll(cx, protocol)));
+        let stated = this.waiter.as_ref().map_or(Stated::NONE, |waiter| waiter.stated);
+        let outcome = ready!(stated.join(|| this.attempt.poll(cx, protocol)));
         let mut slot = this.slot.take();
         if let Some(slot) = &mut slot {
             slot.head(|| protocol.classify(outcome.as_ref()));

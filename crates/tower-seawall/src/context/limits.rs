@@ -2,13 +2,12 @@
 
 use std::{cell::Cell, time::Duration};
 
-use tokio::time::Instant;
-
-use crate::{Error, ErrorKind, error::Stage, plumbing::after, protocol::Inspect};
+use crate::{Error, ErrorKind, error::Stage, plumbing::clock::Moment, protocol::Inspect};
 
 thread_local! {
-    static HEAD: Cell<Option<Instant>> = const { Cell::new(None) };
-    static WHOLE: Cell<Option<Deadline>> = const { Cell::new(None) };
+    static HEAD: Cell<Moment> = const { Cell::new(Moment::NEVER) };
+    static WHOLE: Cell<Moment> = const { Cell::new(Moment::NEVER) };
+    static REMOTE: Cell<Moment> = const { Cell::new(Moment::NEVER) };
 }
 
 /// Timers tick in milliseconds, so the next service may report our own deadline this much early.
@@ -19,118 +18,134 @@ const TIMER_SLACK: Duration = Duration::from_millis(2);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
     Local,
-    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only servers have callers"))]
     Remote,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Deadline {
-    pub(crate) at: Instant,
-    pub(crate) origin: Origin,
-}
-
-impl Deadline {
-    #[inline]
-    pub(crate) fn local(at: Instant) -> Self {
-        Self { at, origin: Origin::Local }
-    }
-
-    /// The earlier of two deadlines; on a tie, `first`.
-    #[inline]
-    pub(crate) fn earlier(first: Option<Self>, second: Option<Self>) -> Option<Self> {
-        match (first, second) {
-            (Some(first), Some(second)) if second.at < first.at => Some(second),
-            _ => first.or(second),
-        }
-    }
 }
 
 impl Origin {
     /// The error of a call that ran to a deadline of this origin.
+    #[cold]
     pub(crate) fn timeout(self) -> Error {
         let stage = if self == Self::Local { Stage::Sent } else { Stage::Abandoned };
         Error::bare(ErrorKind::Timeout, stage)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    pub(crate) head: Option<Instant>,
-    pub(crate) whole: Option<Deadline>,
+    pub(crate) head: Moment,
+    /// The whole-call deadline set in this process.
+    pub(crate) whole: Moment,
+    /// The whole-call deadline of a remote caller.
+    pub(crate) remote: Moment,
 }
 
 impl Limits {
-    #[inline]
+    pub(crate) const NONE: Self =
+        Self { head: Moment::NEVER, whole: Moment::NEVER, remote: Moment::NEVER };
+
+    #[inline(always)]
     pub(crate) fn current() -> Self {
-        Self { head: HEAD.get(), whole: WHOLE.get() }
-    }
-
-    #[inline]
-    pub(crate) fn whole() -> Option<Deadline> {
-        WHOLE.get()
-    }
-
-    /// The limit that a request states for itself, such as in `grpc-timeout`.
-    ///
-    /// If an outer layer wrote that header, it is no earlier than the context's deadline, which
-    /// therefore wins and keeps its origin.
-    #[inline]
-    pub(crate) fn stated_by<Req>(request: &Req, protocol: &impl Inspect<Req>) -> Self {
-        let whole = protocol.time_left(request).map(|left| after(Instant::now(), left));
-        Self { head: None, whole: whole.map(Deadline::local) }
+        Self { head: HEAD.get(), whole: WHOLE.get(), remote: REMOTE.get() }
     }
 
     /// These limits, tightened by the current call's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn joined(self) -> Self {
-        let head = match (HEAD.get(), self.head) {
-            (Some(outer), Some(own)) => Some(outer.min(own)),
-            (outer, own) => outer.or(own),
-        };
-        Self { head, whole: Deadline::earlier(WHOLE.get(), self.whole) }
+        let outer = Self::current();
+        Self {
+            head: self.head.min(outer.head),
+            whole: self.whole.min(outer.whole),
+            remote: self.remote.min(outer.remote),
+        }
     }
 
-    #[inline]
-    pub(crate) fn earliest(self) -> Option<Deadline> {
-        Deadline::earlier(self.whole, self.head.map(Deadline::local))
+    #[inline(always)]
+    pub(crate) fn whole_call(self) -> Moment {
+        self.whole.min(self.remote)
+    }
+
+    #[inline(always)]
+    pub(crate) fn earliest(self) -> Moment {
+        self.head.min(self.whole_call())
+    }
+
+    /// Who set the earliest. A tie goes to the remote caller, whose deadline ours may be a copy of.
+    pub(crate) fn origin(self) -> Origin {
+        if self.remote == self.earliest() { Origin::Remote } else { Origin::Local }
     }
 
     /// Whose deadline has passed, or is about to.
     pub(crate) fn ran_out(self) -> Option<Origin> {
-        let earliest = self.earliest()?;
-        (Instant::now() + TIMER_SLACK >= earliest.at).then_some(earliest.origin)
+        (!self.earliest().is_never() && Moment::now() + TIMER_SLACK >= self.earliest())
+            .then(|| self.origin())
     }
 
     /// Runs `work` under these limits, in place of the current call's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn install<T>(self, work: impl FnOnce() -> T) -> T {
-        let _restore =
-            Restore(Self { head: HEAD.replace(self.head), whole: WHOLE.replace(self.whole) });
-        work()
-    }
-
-    /// Runs `work` under these limits as well as the current call's.
-    #[inline]
-    pub(crate) fn join<T>(self, work: impl FnOnce() -> T) -> T {
-        let _restore = (self.head.is_some() || self.whole.is_some()).then(|| {
-            let joined = self.joined();
-            Restore(Self { head: HEAD.replace(joined.head), whole: WHOLE.replace(joined.whole) })
-        });
+        let _restore = (
+            Restore::swap(&HEAD, self.head),
+            Restore::swap(&WHOLE, self.whole),
+            Restore::swap(&REMOTE, self.remote),
+        );
         work()
     }
 }
 
-struct Restore(Limits);
+impl Default for Limits {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+/// The whole-call deadline that a request states for itself, such as in `grpc-timeout`.
+///
+/// If an outer layer wrote that header, it is no earlier than the context's deadline, which therefore
+/// wins and keeps its origin.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stated(Moment);
+
+impl Stated {
+    pub(crate) const NONE: Self = Self(Moment::NEVER);
+
+    #[inline(always)]
+    pub(crate) fn by<Req>(request: &Req, protocol: &impl Inspect<Req>) -> Self {
+        protocol.time_left(request).map_or(Self::NONE, |left| Self(Moment::now() + left))
+    }
+
+    /// The current call's limits, tightened by this one.
+    pub(crate) fn joined(self) -> Limits {
+        Limits { whole: self.0, ..Limits::NONE }.joined()
+    }
+
+    /// Runs `work` under this deadline as well as the current call's.
+    #[inline(always)]
+    pub(crate) fn join<T>(self, work: impl FnOnce() -> T) -> T {
+        let _restore = Restore::swap(&WHOLE, self.0.min(WHOLE.get()));
+        work()
+    }
+}
+
+type Slot = std::thread::LocalKey<Cell<Moment>>;
+
+struct Restore(&'static Slot, Moment);
+
+impl Restore {
+    #[inline(always)]
+    fn swap(slot: &'static Slot, deadline: Moment) -> Self {
+        Self(slot, slot.replace(deadline))
+    }
+}
 
 impl Drop for Restore {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        HEAD.set(self.0.head);
-        WHOLE.set(self.0.whole);
+        self.0.set(self.1);
     }
 }
 
 /// Whether either deadline of the current call has passed.
 pub(crate) fn is_out_of_time() -> bool {
-    Limits::current().earliest().is_some_and(|deadline| Instant::now() >= deadline.at)
+    let earliest = Limits::current().earliest();
+    !earliest.is_never() && Moment::now() >= earliest
 }

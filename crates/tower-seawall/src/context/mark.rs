@@ -2,7 +2,6 @@
 
 use std::{
     cell::Cell,
-    mem::{self, ManuallyDrop},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -10,40 +9,45 @@ use std::{
 };
 
 thread_local! {
-    // Outside every scope this is `Unwatched`, so there is nothing to drop when the thread exits,
-    // and a thread-local without a destructor is faster to reach.
-    static CURRENT: Cell<ManuallyDrop<Mark>> = const { Cell::new(ManuallyDrop::new(Mark::Unwatched)) };
+    static STATE: Cell<State> = const { Cell::new(State::Unwatched) };
+    /// The flag of a shared mark. It is apart, so that the usual mark is one word to swap.
+    static FLAG: Cell<Option<Arc<AtomicBool>>> = const { Cell::new(None) };
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(usize)]
+enum State {
+    /// No attempt or server request surrounds the call.
+    #[default]
+    Unwatched,
+    Clear,
+    Set,
+    /// Tasks that the context was carried to hold it too, so its value is in the flag.
+    Shared,
 }
 
 /// Owned by each attempt and each server request, and set by the calls made inside it.
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Mark {
-    /// No attempt or server request surrounds the call.
-    #[default]
-    Unwatched,
-    Own(bool),
-    /// Also held by tasks that the context was carried to.
-    Shared(Arc<AtomicBool>),
+pub(crate) struct Mark {
+    state: State,
+    flag: Option<Arc<AtomicBool>>,
 }
 
 impl Mark {
-    pub(crate) const CLEAR: Self = Self::Own(false);
+    pub(crate) const CLEAR: Self = Self { state: State::Clear, flag: None };
 
+    #[inline]
     pub(crate) fn is_set(&self) -> bool {
-        match self {
-            Self::Unwatched => false,
-            Self::Own(set) => *set,
-            Self::Shared(set) => set.load(Relaxed),
-        }
+        self.state == State::Set || self.flag.as_ref().is_some_and(|flag| flag.load(Relaxed))
     }
 
     /// Runs `work` with this as the current mark.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn install<T>(&mut self, work: impl FnOnce() -> T) -> T {
         struct SwapBack<'a>(&'a mut Mark);
 
         impl Drop for SwapBack<'_> {
-            #[inline]
+            #[inline(always)]
             fn drop(&mut self) {
                 self.0.swap_with_current();
             }
@@ -54,36 +58,41 @@ impl Mark {
         work()
     }
 
-    /// Sets or clears the mark of the attempt or server request around the current call.
-    pub(crate) fn set_current(gave_up: bool) {
-        Self::edit_current(|mark| match mark {
-            Self::Unwatched => {}
-            Self::Own(set) => *set = gave_up,
-            Self::Shared(set) => set.store(gave_up, Relaxed),
-        });
+    /// Marks the attempt or server request around the current call.
+    pub(crate) fn set_current() {
+        match STATE.get() {
+            State::Clear => STATE.set(State::Set),
+            State::Shared => {
+                Self::share_current().flag.iter().for_each(|flag| flag.store(true, Relaxed))
+            }
+            State::Unwatched | State::Set => {}
+        }
     }
 
     /// A mark that sets the current one from another task.
     pub(crate) fn share_current() -> Self {
-        Self::edit_current(|mark| {
-            if let Self::Own(set) = *mark {
-                *mark = Self::Shared(Arc::new(AtomicBool::new(set)));
-            }
-            mark.clone()
-        })
+        let mut mark = Self::default();
+        mark.swap_with_current();
+        if let State::Clear | State::Set = mark.state {
+            mark = Self { flag: Some(Arc::new(mark.is_set().into())), state: State::Shared };
+        }
+        let copy = mark.clone();
+        mark.swap_with_current();
+        copy
     }
 
-    fn edit_current<T>(edit: impl FnOnce(&mut Self) -> T) -> T {
-        let mut mark = Self::Unwatched;
-        mark.swap_with_current();
-        let result = edit(&mut mark);
-        mark.swap_with_current();
-        result
-    }
-
-    #[inline]
+    #[inline(always)]
     fn swap_with_current(&mut self) {
-        let current = CURRENT.replace(ManuallyDrop::new(mem::take(self)));
-        mem::forget(mem::replace(self, ManuallyDrop::into_inner(current)));
+        let own = self.state;
+        self.state = STATE.replace(own);
+        if own == State::Shared || self.state == State::Shared {
+            self.flag = swap_flag(self.flag.take());
+        }
     }
+}
+
+#[cold]
+fn swap_flag(flag: Option<Arc<AtomicBool>>) -> Option<Arc<AtomicBool>> {
+    // The flag is gone only while the thread exits.
+    FLAG.try_with(|current| current.replace(flag)).ok().flatten()
 }

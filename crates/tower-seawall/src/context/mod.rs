@@ -39,15 +39,16 @@ use tokio::time::Instant;
 pub use self::scoped::Scoped;
 pub(crate) use self::{
     excuse::{excused, is_excused},
-    limits::{Deadline, Limits, Origin, is_out_of_time},
+    limits::{Limits, Origin, Stated, is_out_of_time},
     mark::Mark,
 };
-use crate::plumbing::after;
+use crate::plumbing::clock::Moment;
 
 /// The current call's whole-call deadline, if it has one.
 #[inline]
 pub fn deadline() -> Option<Instant> {
-    Limits::whole().map(|whole| whole.at)
+    let deadline = Limits::current().whole_call();
+    (!deadline.is_never()).then(|| deadline.instant())
 }
 
 /// Runs `future` with a whole-call deadline `limit` from now, or the current one if that is earlier.
@@ -56,8 +57,7 @@ pub fn deadline() -> Option<Instant> {
 /// [`TimeoutLayer`](crate::TimeoutLayer) ends calls and bodies at it. It does not cancel `future`
 /// itself.
 pub fn with_deadline<F: Future>(limit: Duration, future: F) -> Scoped<F> {
-    let whole = Some(Deadline::local(after(Instant::now(), limit)));
-    Scoped::joining(Limits { head: None, whole }, future)
+    Scoped::joining(Limits { whole: Moment::now() + limit, ..Limits::NONE }, future)
 }
 
 /// Runs `future` with no deadline, and keeps its failures from marking the current call.

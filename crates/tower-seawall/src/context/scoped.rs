@@ -34,7 +34,7 @@ impl<F> Scoped<F> {
         let this = self.project();
         match this.mark {
             Some(mark) => mark.install(|| this.limits.install(|| work(this.future))),
-            None => this.limits.join(|| work(this.future)),
+            None => this.limits.joined().install(|| work(this.future)),
         }
     }
 }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     BoxError, ErrorKind, Health, Verdict,
-    context::{Limits, Mark},
+    context::{Mark, Stated},
     event::Event,
     plumbing::{Dispatch, Shared, opaque_debug},
     protocol::Inspect,
@@ -61,14 +61,14 @@ struct Call<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Re
 /// mark instead would lose one that an unrelated call had set.
 struct Scope {
     /// The request's own deadline, which spans all rungs.
-    limits: Limits,
+    stated: Stated,
     mark: Mark,
 }
 
 impl Scope {
     #[inline]
     fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        self.mark.install(|| self.limits.join(work))
+        self.mark.install(|| self.stated.join(work))
     }
 }
 
@@ -76,7 +76,7 @@ impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
         if self.mark.is_set() {
-            Mark::set_current(true);
+            Mark::set_current();
         }
     }
 }
@@ -101,7 +101,7 @@ where
             core: core.clone(),
             note: core.ladder.note(protocol, &request),
             idempotent: protocol.is_idempotent(&request),
-            scope: Scope { limits: Limits::stated_by(&request, protocol), mark: Mark::CLEAR },
+            scope: Scope { stated: Stated::by(&request, protocol), mark: Mark::CLEAR },
             spare: K::keep(protocol, &mut request),
             climb: None,
             attempt: None,

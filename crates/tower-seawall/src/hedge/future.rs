@@ -7,15 +7,14 @@ use std::{
 };
 
 use pin_project::pin_project;
-use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{Hedge, layer::Core};
 use crate::{
     BoxError, Error, Health,
-    context::{self, Limits, Mark},
+    context::{self, Mark, Stated},
     event::{Event, NoRetry},
-    plumbing::{Dispatch, Shared, Timer, after, opaque_debug},
+    plumbing::{Dispatch, Shared, Timer, clock::Moment, opaque_debug},
     protocol::{Classify, Repeat},
 };
 
@@ -33,7 +32,7 @@ pub struct ResponseFuture<S, P, Req, F, Spare, Res> {
     standby: Option<Standby<S, Spare>>,
     call: Option<Call>,
     /// The request's own deadline, which spans both attempts.
-    limits: Limits,
+    stated: Stated,
     /// Passed outward only if the call fails, so that a loser marks nothing.
     mark: Mark,
     protocol: P,
@@ -44,7 +43,7 @@ opaque_debug!(ResponseFuture<S, P, Req, F, Spare, Res>);
 struct Call {
     core: Shared<Core>,
     number: u64,
-    start: Instant,
+    start: Moment,
 }
 
 /// All that it takes to send the second attempt.
@@ -52,7 +51,7 @@ struct Standby<S, Spare> {
     service: S,
     spare: Spare,
     timer: Timer,
-    due: Instant,
+    due: Moment,
     delay: Duration,
 }
 
@@ -65,20 +64,14 @@ where
         // Calls that are never hedged stay out of the percentile too.
         let core = core.clone().filter(|_| protocol.is_idempotent(&request));
         let call =
-            core.map(|core| Call { number: core.traffic.begin(), start: Instant::now(), core });
+            core.map(|core| Call { number: core.traffic.begin(), start: Moment::now(), core });
         let standby = call.as_ref().and_then(|call| {
             let (delay, timer) = (call.core.threshold.get()?, Timer::default());
             let spare = protocol.keep(&mut request)?;
-            Some(Standby {
-                service: inner.clone(),
-                spare,
-                timer,
-                due: after(call.start, delay),
-                delay,
-            })
+            Some(Standby { service: inner.clone(), spare, timer, due: call.start + delay, delay })
         });
-        let (limits, mut mark) = (Limits::stated_by(&request, protocol), Mark::CLEAR);
-        let first = mark.install(|| limits.join(|| Dispatch::now(inner, request, protocol)));
+        let (stated, mut mark) = (Stated::by(&request, protocol), Mark::CLEAR);
+        let first = mark.install(|| stated.join(|| Dispatch::now(inner, request, protocol)));
         let protocol = protocol.clone();
         Self {
             first,
@@ -87,7 +80,7 @@ where
             first_has_ended: false,
             standby,
             call,
-            limits,
+            stated,
             mark,
             protocol,
         }
@@ -110,7 +103,7 @@ where
             {
                 break;
             }
-            standby.due = after(Instant::now(), standby.delay);
+            standby.due = Moment::now() + standby.delay;
         }
 
         let Standby { mut service, mut spare, .. } =
@@ -122,7 +115,7 @@ where
         }
         call.core.reporter.report(&Event::Hedged);
         let send = || Dispatch::now(&mut service, request, this.protocol);
-        *this.second = Some(Box::pin(this.mark.install(|| this.limits.join(send))));
+        *this.second = Some(Box::pin(this.mark.install(|| this.stated.join(send))));
         Poll::Ready(())
     }
 
@@ -146,7 +139,7 @@ where
             *this.second = None;
             Poll::Ready((outcome, true))
         };
-        this.mark.install(|| this.limits.join(poll_both))
+        this.mark.install(|| this.stated.join(poll_both))
     }
 }
 
@@ -169,7 +162,7 @@ where
             let is_good = this.protocol.classify(outcome.as_ref()).health == Health::Success;
             if let Some(Call { core, number, start }) = this.call.as_ref().filter(|_| is_good) {
                 core.traffic.answered(*number);
-                core.threshold.record(|| start.elapsed());
+                core.threshold.record(|| Moment::now().since(*start));
                 core.earn();
                 if is_second {
                     core.reporter.report(&Event::HedgeWon);
@@ -195,7 +188,7 @@ where
                 continue;
             }
             if this.mark.is_set() {
-                Mark::set_current(true);
+                Mark::set_current();
             }
             return Poll::Ready(
                 this.failure.take().filter(|_| was_refused).map_or(outcome, |failure| *failure),

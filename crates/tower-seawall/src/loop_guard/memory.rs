@@ -48,7 +48,7 @@ impl Memory {
         let Some(refusal) = lock(&self.streaks).refusal(call, Instant::now()) else {
             return Ok(());
         };
-        Mark::set_current(true);
+        Mark::set_current();
         Err(self.reporter.reject(refusal))
     }
 

@@ -8,10 +8,14 @@ use std::{
 };
 
 use pin_project::pin_project;
-use tokio::time::Instant;
 use tower_service::Service;
 
-use crate::{BoxError, Error, ErrorKind, context, protocol::Inspect};
+use super::clock::Moment;
+use crate::{
+    BoxError, Error, ErrorKind,
+    context::{self, Limits},
+    protocol::Inspect,
+};
 
 thread_local! {
     /// Set by every `Dispatch` that is made, and so by every one of our layers' `call`.
@@ -40,7 +44,7 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static>,
 {
     /// Calls `service` now if it is ready, which it nearly always is.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(service: &mut S, request: Req, protocol: &impl Inspect<Req>) -> Self
     where
         S: Clone,
@@ -68,16 +72,11 @@ where
         Self::Refused(error)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(service: &mut S, mut request: Req, protocol: &impl Inspect<Req>) -> Self {
-        if let Some(deadline) = context::deadline() {
-            let left = deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() {
-                return Self::too_late();
-            }
-            if protocol.time_left(&request).is_none_or(|stated| stated > left) {
-                protocol.advertise(&mut request, left);
-            }
+        let deadline = Limits::current().whole_call();
+        if !deadline.is_never() && !advertise(deadline, &mut request, protocol) {
+            return Self::too_late();
         }
         REACHED_A_LAYER.set(false);
         let future = service.call(request);
@@ -97,7 +96,7 @@ where
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -133,4 +132,14 @@ where
         self.set(next);
         Poll::Ready(Ok(()))
     }
+}
+
+/// Tells the dependency how long is left until `deadline`, and says whether any time is.
+#[inline(never)]
+fn advertise<Req>(deadline: Moment, request: &mut Req, protocol: &impl Inspect<Req>) -> bool {
+    let left = deadline.since(Moment::now());
+    if protocol.time_left(request).is_none_or(|stated| stated > left) {
+        protocol.advertise(request, left);
+    }
+    !left.is_zero()
 }

@@ -17,6 +17,8 @@ use tokio::{
     time::{Instant, Sleep, sleep_until},
 };
 
+use super::clock::Moment;
+
 /// How many idle timers a thread keeps. Each takes about 250 bytes.
 const POOL_LIMIT: usize = 16 * 1024;
 
@@ -27,7 +29,10 @@ pub(crate) struct Timer(Option<Box<Alarm>>);
 impl Timer {
     /// Is ready once `deadline` has passed. Each poll may name another deadline.
     #[inline]
-    pub(crate) fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+    pub(crate) fn poll_until(&mut self, deadline: Moment, cx: &mut Context<'_>) -> Poll<()> {
+        if deadline.is_never() {
+            return Poll::Pending;
+        }
         self.0.get_or_insert_with(Alarm::take).poll_until(deadline, cx)
     }
 }
@@ -46,6 +51,7 @@ struct Alarm {
     sleep: Pin<Box<Option<Sleep>>>,
     /// The sleep's waker for good, so that changing tasks never touches the sleep.
     relay: Arc<Relay>,
+    rings_at: Moment,
     runtime: runtime::Id,
     /// A paused clock jumps to the next timer, so there an idle alarm must not stay registered.
     on_real_clock: bool,
@@ -93,6 +99,7 @@ impl Alarm {
             Box::new(Self {
                 sleep: Box::pin(None),
                 relay: Arc::default(),
+                rings_at: Moment::NEVER,
                 runtime,
                 on_real_clock: true,
             })
@@ -113,26 +120,26 @@ impl Alarm {
         });
     }
 
-    fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_until(&mut self, deadline: Moment, cx: &mut Context<'_>) -> Poll<()> {
         self.relay.0.register(cx.waker());
         match &*self.sleep {
             // Ringing early costs one extra poll, which is cheaper than moving it on every call.
-            Some(sleep) if !sleep.is_elapsed() && sleep.deadline() <= deadline => Poll::Pending,
+            Some(sleep) if !sleep.is_elapsed() && self.rings_at <= deadline => Poll::Pending,
             _ => self.arm(deadline),
         }
     }
 
     #[cold]
-    fn arm(&mut self, deadline: Instant) -> Poll<()> {
+    fn arm(&mut self, deadline: Moment) -> Poll<()> {
         #[expect(clippy::disallowed_methods, reason = "tells a paused clock from the real one")]
         let (before, now, later) =
             (std::time::Instant::now(), Instant::now(), std::time::Instant::now());
         self.on_real_clock = (before..=later).contains(&now.into_std());
-        if now >= deadline {
+        if Moment::from(now) >= deadline {
             return Poll::Ready(());
         }
-        self.runtime = Handle::current().id();
-        self.sleep.set(Some(sleep_until(deadline)));
+        (self.runtime, self.rings_at) = (Handle::current().id(), deadline);
+        self.sleep.set(Some(sleep_until(deadline.instant())));
         let sleep = self.sleep.as_mut().as_pin_mut().expect("the sleep was just set");
         let relay = Waker::from(self.relay.clone());
         // Unconstrained, or a task that has spent its budget would leave the sleep unregistered.

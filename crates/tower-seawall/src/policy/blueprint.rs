@@ -9,7 +9,7 @@ use crate::{
     bulkhead::BulkheadBuilder,
     event::Reporter,
     hedge::{Delay, HedgeLayer},
-    plumbing::keyed::KeyLimits,
+    plumbing::{clock::Span, keyed::KeyLimits},
     rate_limit::{Bucket, Rate},
     retry::RetryBuilder,
     setting::{Checked, require, require_time},
@@ -101,13 +101,13 @@ impl Blueprint {
         let blueprint = Self {
             attempt,
             total: time_limit("timeout.total", policy.total, DEFAULT_TOTAL.max(all_attempts))?,
-            idle: match policy.body_idle {
-                Limit::Default => Idle::Standard,
+            idle: Idle(match policy.body_idle {
+                Limit::Default => None,
                 Limit::Set(limit) => {
-                    require_time("timeout.body_idle", limit).map(|()| Idle::Exactly(limit))?
+                    require_time("timeout.body_idle", limit).map(|()| Some(limit.into()))?
                 }
-                Limit::Off => Idle::Unlimited,
-            },
+                Limit::Off => Some(Span::UNLIMITED),
+            }),
             deadline: policy.deadline,
             counts: policy.counts,
             keys: policy.keys,

@@ -8,13 +8,16 @@ use std::{
 };
 
 use pin_project::pin_project;
-use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{FormResponse, monitor::Monitor};
 use crate::{
     Error, ErrorKind, Health,
-    plumbing::{Shared, clock, opaque_debug},
+    plumbing::{
+        Shared,
+        clock::{self, Moment},
+        opaque_debug,
+    },
     protocol::Hold,
 };
 
@@ -57,12 +60,12 @@ where
     type Error = Error;
     type Future = MeasureFuture<S::Future, P>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let outcome = Outcome { status: None, error: None, health: Health::Cancelled };
         let start = |monitor| Running { monitor, start: clock::peek(), head: None, outcome };
@@ -92,13 +95,13 @@ where
 {
     type Output = Result<P::Held<Stopwatch>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let outcome = ready!(this.inner.poll(cx));
         let mut stopwatch = Stopwatch(this.stopwatch.0.take());
         if let Some(running) = &mut stopwatch.0 {
-            running.head = Some(running.start.elapsed());
+            running.head = Some(Moment::now().since(running.start));
             running.outcome = Outcome {
                 status: outcome.as_ref().ok().and_then(P::status),
                 error: outcome.as_ref().err().map(Error::kind),
@@ -116,13 +119,13 @@ pub struct Stopwatch(Option<Running>);
 #[derive(Debug)]
 struct Running {
     monitor: Shared<Arc<Monitor>>,
-    start: Instant,
+    start: Moment,
     head: Option<Duration>,
     outcome: Outcome,
 }
 
 impl Hold for Stopwatch {
-    #[inline]
+    #[inline(always)]
     fn outlasts_head(&self) -> bool {
         self.0.is_some()
     }
@@ -135,7 +138,7 @@ impl Hold for Stopwatch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(mut self, judge: impl FnOnce() -> Health) -> Option<Self> {
         if let Some(running) = &mut self.0 {
             running.outcome.health = judge();
@@ -146,7 +149,7 @@ impl Hold for Stopwatch {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let duration = self.head.unwrap_or_else(|| self.start.elapsed());
+        let duration = self.head.unwrap_or_else(|| Moment::now().since(self.start));
         self.monitor.record(&Attempt { duration, outcome: self.outcome });
     }
 }

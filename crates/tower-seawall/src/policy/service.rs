@@ -8,7 +8,6 @@ use std::{
 
 use futures_util::future::Either;
 use pin_project::pin_project;
-use tokio::time::Instant;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -24,7 +23,8 @@ use super::{
 use crate::{
     Error, OnError, Standard,
     plumbing::{
-        clock, inner_accessors,
+        clock::{self, Moment},
+        inner_accessors,
         keyed::{Key, KeyBy},
         opaque_debug,
     },
@@ -65,11 +65,11 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let table = self.layer.live.table.load();
         let target = self.target(&table, &request);
-        let now = Instant::now();
+        let now = Moment::now();
         let (timeout, total) = time_limits(target, &mut request, now);
 
         let stack = |instance: &Instance| {
@@ -96,12 +96,12 @@ where
                 Either::Right(Box::pin(Either::Right(breaker.call(request))))
             }
         };
-        ResponseFuture { stack: total.limits.join(|| clock::lend(now, start)), total }
+        ResponseFuture { stack: total.limits.joined().install(|| clock::lend(now, start)), total }
     }
 }
 
 impl<S, P, C, K, W> PolicyService<S, P, C, K, W> {
-    #[inline]
+    #[inline(always)]
     fn target<'t, Req>(&self, table: &'t Table<P>, request: &Req) -> &'t Target<P>
     where
         P: FormRequest<Req>,
@@ -121,7 +121,7 @@ impl<S, P, C, K, W> PolicyService<S, P, C, K, W> {
             .unwrap_or(&table.policies[0])
     }
 
-    #[inline]
+    #[inline(always)]
     fn key<'r, Req>(&self, request: &'r Req) -> Option<Key<Cow<'r, str>>>
     where
         P: FormRequest<Req>,
@@ -149,12 +149,12 @@ opaque_debug!(ResponseFuture<A, B>);
 impl<A: Future, B: Future<Output = A::Output>> Future for ResponseFuture<A, B> {
     type Output = A::Output;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<A::Output> {
         let this = self.project();
         if let Some(restart) = &this.total.restart {
             restart.extend(&mut this.total.limits.head);
         }
-        this.total.limits.join(|| this.stack.poll(cx))
+        this.total.limits.joined().install(|| this.stack.poll(cx))
     }
 }

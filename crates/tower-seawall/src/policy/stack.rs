@@ -23,7 +23,7 @@ pub(super) enum Stack<S, P> {
 }
 
 /// Stacks one key's layers for one call.
-#[inline]
+#[inline(always)]
 pub(super) fn build<S, P: Clone>(
     instance: &Instance,
     inner: Timed<S, P>,

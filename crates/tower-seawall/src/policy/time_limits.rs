@@ -2,13 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
-
 use super::{FormRequest, blueprint::TimeLimit, live::Target};
 use crate::{
     TimeoutLayer,
-    context::{Deadline, Limits},
-    plumbing::after,
+    context::Limits,
+    plumbing::clock::Moment,
     timeout::{Restart, Upload},
 };
 
@@ -23,11 +21,11 @@ pub(super) struct Total {
 }
 
 /// The attempt's timeout, and the total.
-#[inline]
+#[inline(always)]
 pub(super) fn time_limits<P: FormRequest<Req>, Req>(
     target: &Target<P>,
     request: &mut Req,
-    now: Instant,
+    now: Moment,
 ) -> (TimeoutLayer<P>, Total) {
     let Target { protocol, blueprint, .. } = target;
     let goes_once = || blueprint.retry.plan.max_attempts == 1 || !protocol.is_idempotent(request);
@@ -45,7 +43,7 @@ pub(super) fn time_limits<P: FormRequest<Req>, Req>(
     };
     let restart = |limit: Option<TimeLimit>, lifted_past| match (&upload, limit?) {
         (Upload::Streaming(progress), TimeLimit { limit, is_default: true }) => {
-            Some(Restart { progress: progress.clone(), limit, lifted_past })
+            Some(Restart { progress: progress.clone(), limit: limit.into(), lifted_past })
         }
         _ => None,
     };
@@ -55,9 +53,7 @@ pub(super) fn time_limits<P: FormRequest<Req>, Req>(
     timeout.idle = blueprint.idle;
     timeout.restart =
         restart(attempt, total.map_or(usize::MAX, |_| protocol.replay_bytes())).map(Arc::new);
-    let limits = Limits {
-        head: total.map(|total| after(now, length(total))),
-        whole: blueprint.deadline.map(|limit| Deadline::local(after(now, limit))),
-    };
+    let limits =
+        Limits { head: now + total.map(length), whole: now + blueprint.deadline, ..Limits::NONE };
     (timeout, Total { limits, restart: restart(total, usize::MAX).map(Box::new) })
 }

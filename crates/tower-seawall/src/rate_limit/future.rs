@@ -4,19 +4,17 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use futures_core::future::BoxFuture;
 use pin_project::pin_project;
-use tokio::time::Instant;
 use tower_service::Service;
 
 use super::bucket::{Admission, Bucket};
 use crate::{
     BoxError, Error,
-    context::Limits,
-    plumbing::{Dispatch, opaque_debug},
+    context::Stated,
+    plumbing::{Dispatch, clock::Moment, opaque_debug},
     protocol::{Classify, Inspect},
 };
 
@@ -28,7 +26,7 @@ pub struct ResponseFuture<S, P, Req, F> {
     attempt: Dispatch<S, Req, F>,
     turn: Option<BoxFuture<'static, Result<(), Error>>>,
     /// The request's own deadline, which a wait eats into.
-    limits: Limits,
+    stated: Stated,
     /// The bucket that a hint in the outcome would pause.
     pauses: Option<Arc<Bucket>>,
     protocol: P,
@@ -47,13 +45,8 @@ where
         protocol: &P,
         charge: Option<(&Arc<Bucket>, u32)>,
     ) -> Self {
-        let limits = Limits::stated_by(&request, protocol);
-        let time_left = || {
-            limits
-                .joined()
-                .earliest()
-                .map_or(Duration::MAX, |deadline| deadline.at - Instant::now())
-        };
+        let stated = Stated::by(&request, protocol);
+        let time_left = || stated.joined().earliest().since(Moment::now());
         let (attempt, turn) =
             match charge.map_or(Admission::Now, |(bucket, cost)| bucket.admit(cost, time_left)) {
                 Admission::Now => (Dispatch::now(inner, request, protocol), None),
@@ -61,7 +54,7 @@ where
                 Admission::Refused(rejection) => (Dispatch::refused(rejection), None),
             };
         let pauses = charge.map(|(bucket, _)| bucket).filter(|bucket| bucket.pauses()).cloned();
-        Self { attempt, turn, limits, pauses, protocol: protocol.clone() }
+        Self { attempt, turn, stated, pauses, protocol: protocol.clone() }
     }
 }
 
@@ -80,7 +73,7 @@ where
             *this.turn = None;
             admitted.map_err(|rejection| protocol.explain(rejection))?;
         }
-        let outcome = ready!(this.limits.join(|| this.attempt.poll(cx, protocol)));
+        let outcome = ready!(this.stated.join(|| this.attempt.poll(cx, protocol)));
         if let Some(bucket) = this.pauses
             && let Some(hint) = protocol.classify(outcome.as_ref()).hint
         {

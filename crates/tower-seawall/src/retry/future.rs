@@ -16,9 +16,9 @@ use super::{
 };
 use crate::{
     BoxError, Error, Health, Resend, Verdict,
-    context::{Limits, Mark},
+    context::{Mark, Stated},
     event::{Event, Level, NoRetry},
-    plumbing::{Dispatch, Timer, after, opaque_debug},
+    plumbing::{Dispatch, Timer, after, clock::Moment, opaque_debug},
     protocol::{Classify, Repeat},
 };
 
@@ -51,7 +51,7 @@ struct Call<S, P, Req, Spare, Res> {
     spare: Option<Spare>,
     idempotent: bool,
     /// The request's own deadline, which spans all attempts.
-    limits: Limits,
+    stated: Stated,
     /// Set if something inside the current attempt gave up.
     mark: Mark,
     /// Boxed, so that a healthy call does not carry its size.
@@ -63,7 +63,7 @@ struct Retrying<T> {
     progress: Progress,
     /// What the caller gets if the next attempt cannot be sent.
     last: Option<T>,
-    backoff: Option<(Timer, Instant)>,
+    backoff: Option<(Timer, Moment)>,
 }
 
 impl<S, P, Req> ResponseFuture<S, P, Req, S::Future, P::Spare, S::Response>
@@ -71,12 +71,12 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
 {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(Retry { inner, layer }: Retry<S, P>, mut request: Req) -> Self {
         let protocol = &layer.protocol;
         let mut call = Call {
             idempotent: protocol.is_idempotent(&request),
-            limits: Limits::stated_by(&request, protocol),
+            stated: Stated::by(&request, protocol),
             spare: (layer.core.plan.max_attempts > 1)
                 .then(|| protocol.keep(&mut request))
                 .flatten(),
@@ -97,7 +97,7 @@ where
 {
     type Output = Outcome<S, Req>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let (mut attempt, call) = (this.attempt, this.call);
@@ -130,20 +130,20 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
 {
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, request: Req) -> Dispatch<S, Req, S::Future> {
         let send = || Dispatch::now(&mut self.service, request, &self.layer.protocol);
-        self.mark.install(|| self.limits.join(send))
+        self.mark.install(|| self.stated.join(send))
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_attempt(
         &mut self,
         attempt: Pin<&mut Dispatch<S, Req, S::Future>>,
         cx: &mut Context<'_>,
     ) -> Poll<Outcome<S, Req>> {
         let poll =
-            self.mark.install(|| self.limits.join(|| attempt.poll(cx, &self.layer.protocol)));
+            self.mark.install(|| self.stated.join(|| attempt.poll(cx, &self.layer.protocol)));
         if let (Poll::Pending, Some(retrying)) = (&poll, &mut self.retrying) {
             // The retry was admitted. An unread response could hold a connection that it needs.
             retrying.last.take_if(|last| last.is_ok());
@@ -182,14 +182,16 @@ where
                 .spare
                 .as_ref()
                 .is_some_and(|spare| self.layer.protocol.can_repeat(spare)),
-            deadline: self.limits.joined().earliest().map(|deadline| deadline.at),
+            deadline: Some(self.stated.joined().earliest())
+                .filter(|at| !at.is_never())
+                .map(Moment::instant),
         };
         let now = Instant::now();
         match core.plan.decide(&mut progress, failure, now, &mut core.fork_random()) {
             Ok(delay) => {
                 self.gauge_budget();
                 core.reporter.report(&Event::Retrying { attempt: progress.attempts, delay });
-                let backoff = Some((Timer::default(), after(now, delay)));
+                let backoff = Some((Timer::default(), after(now, delay).into()));
                 self.retrying = Some(Box::new(Retrying { progress, last: Some(outcome), backoff }));
                 None
             }
@@ -248,7 +250,7 @@ where
 
     fn finish(&self, mut outcome: Outcome<S, Req>, gave_up: bool) -> Outcome<S, Req> {
         if gave_up {
-            Mark::set_current(true);
+            Mark::set_current();
             match &mut outcome {
                 Ok(response) => self.layer.protocol.give_up(response),
                 Err(error) => error.give_up(),

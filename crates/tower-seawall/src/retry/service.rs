@@ -33,7 +33,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         ResponseFuture::new(self.clone(), request)
     }
@@ -52,7 +52,7 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
 {
-    #[inline]
+    #[inline(always)]
     fn call_once(self, request: Req) -> Self::Future {
         ResponseFuture::new(self, request)
     }

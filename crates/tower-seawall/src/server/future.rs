@@ -10,7 +10,6 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use pin_project::pin_project;
-use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{
@@ -19,9 +18,12 @@ use super::{
 };
 use crate::{
     BoxError, Error,
-    context::{Deadline, Limits, Mark, Origin},
+    context::{Limits, Mark},
     http::{GaveUp, ResponseBody},
-    plumbing::{after, opaque_debug},
+    plumbing::{
+        clock::{Moment, Span},
+        opaque_debug,
+    },
     protocol::{Classify, Inspect},
     timeout::{self, BodyWatch, Idle},
 };
@@ -49,17 +51,15 @@ where
         let (protocol, mut mark) = (&layer.protocol, Mark::CLEAR);
         let (work, refusal) = match protocol.callers_time(request.headers()) {
             Ok(left) => {
-                let now = Instant::now();
-                let whole =
-                    left.map(|left| Deadline { at: after(now, left), origin: Origin::Remote });
-                let limits = Limits { head: None, whole };
+                let now = Moment::now();
+                let limits = Limits { remote: now + left, ..Limits::NONE };
                 let start = || {
                     timeout::ResponseFuture::new(
                         inner,
                         request,
                         protocol.clone(),
                         limits,
-                        Idle::Unlimited,
+                        Idle(Some(Span::UNLIMITED)),
                         None,
                         now,
                     )

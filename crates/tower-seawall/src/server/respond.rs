@@ -59,6 +59,6 @@ pub(super) fn log(error: &Error) {
 pub(super) fn note_handlers(error: &Error) {
     log(error);
     if error.gave_up() {
-        crate::context::Mark::set_current(true);
+        crate::context::Mark::set_current();
     }
 }

@@ -7,14 +7,13 @@ use std::{
 };
 
 use pin_project::pin_project;
-use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{BodyWatch, Restart, watch::Idle};
 use crate::{
     BoxError, Error,
     context::Limits,
-    plumbing::{Dispatch, Timer, opaque_debug},
+    plumbing::{Dispatch, Timer, clock::Moment, opaque_debug},
     protocol::{Classify, Inspect},
 };
 
@@ -39,7 +38,7 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Inspect<Req>,
 {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         inner: &mut S,
         request: Req,
@@ -47,10 +46,10 @@ where
         limits: Limits,
         idle: Idle,
         restart: Option<Arc<Restart>>,
-        now: Instant,
+        now: Moment,
     ) -> Self {
         let joined = limits.joined();
-        let attempt = if joined.earliest().is_some_and(|deadline| now >= deadline.at) {
+        let attempt = if now >= joined.earliest() {
             Dispatch::too_late()
         } else {
             joined.install(|| Dispatch::now(inner, request, &protocol))
@@ -66,7 +65,7 @@ where
 {
     type Output = Result<P::Held<BodyWatch>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(restart) = this.restart {
@@ -74,16 +73,14 @@ where
         }
         let (protocol, limits) = (&*this.protocol, this.limits.joined());
         if let Poll::Ready(outcome) = limits.install(|| this.attempt.as_mut().poll(cx, protocol)) {
-            *this.timer = Timer::default();
             let response = outcome?;
             let watch =
-                BodyWatch::new(this.idle.limit(|| protocol.may_be_quiet(&response)), limits.whole);
+                BodyWatch::new(this.idle.limit(|| protocol.may_be_quiet(&response)), limits);
             return Poll::Ready(Ok(protocol.hold(response, watch)));
         }
-        let Some(deadline) = limits.earliest() else { return Poll::Pending };
-        ready!(this.timer.poll_until(deadline.at, cx));
+        ready!(this.timer.poll_until(limits.earliest(), cx));
         // Dropped in context, so that a breaker inside sees whose limit the call ran to.
         limits.install(|| this.attempt.set(Dispatch::Done));
-        Poll::Ready(Err(protocol.explain(deadline.origin.timeout())))
+        Poll::Ready(Err(protocol.explain(limits.origin().timeout())))
     }
 }

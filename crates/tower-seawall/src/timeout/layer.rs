@@ -7,7 +7,7 @@ use tower_layer::Layer;
 use super::{Restart, Timeout, watch::Idle};
 use crate::{
     OnError, Standard,
-    plumbing::opaque_debug,
+    plumbing::{clock::Span, opaque_debug},
     protocol::Protocol,
     setting::{Checked, require_time},
 };
@@ -16,10 +16,10 @@ use crate::{
 #[derive(Clone)]
 pub struct TimeoutLayer<P = OnError, F = Standard> {
     pub(super) protocol: P,
-    pub(super) limit: Duration,
+    pub(crate) limit: Span,
     pub(super) per_request: F,
     pub(crate) idle: Idle,
-    pub(super) deadline: Option<Duration>,
+    pub(super) deadline: Span,
     pub(crate) restart: Option<Arc<Restart>>,
 }
 
@@ -41,10 +41,10 @@ impl<P: Protocol> TimeoutLayer<P> {
     pub(crate) fn with_defaults(protocol: P, limit: Duration) -> Self {
         Self {
             protocol,
-            limit,
+            limit: limit.into(),
             per_request: Standard,
-            idle: Idle::Standard,
-            deadline: None,
+            idle: Idle(None),
+            deadline: Span::UNLIMITED,
             restart: None,
         }
     }
@@ -78,26 +78,22 @@ impl<P, F> TimeoutBuilder<P, F> {
     /// The default is 60 s, except for gRPC and server-sent events, which may be quiet. A limit that
     /// you set applies to those too.
     pub fn body_idle(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.0.idle = limit.into().map_or(Idle::Unlimited, Idle::Exactly);
+        self.0.idle = Idle(Some(limit.into().into()));
         self
     }
 
     /// Gives each call a whole-call deadline, which also cuts its body and is advertised to the
     /// dependency.
     pub fn deadline(mut self, limit: Duration) -> Self {
-        self.0.deadline = Some(limit);
+        self.0.deadline = limit.into();
         self
     }
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<TimeoutLayer<P, F>> {
-        require_time("timeout.attempt", self.0.limit)?;
-        if let Idle::Exactly(limit) = self.0.idle {
-            require_time("timeout.body_idle", limit)?;
-        }
-        if let Some(limit) = self.0.deadline {
-            require_time("timeout.deadline", limit)?;
-        }
+        require_time("timeout.attempt", self.0.limit.duration())?;
+        require_time("timeout.body_idle", self.0.idle.0.unwrap_or(Span::UNLIMITED).duration())?;
+        require_time("timeout.deadline", self.0.deadline.duration())?;
         Ok(self.0)
     }
 }

@@ -2,11 +2,13 @@
 
 #![cfg_attr(not(all(feature = "http", feature = "policy")), allow(dead_code, unreachable_pub))]
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use tokio::time::Instant;
-
-use crate::plumbing::{Mutex, after, lock};
+use crate::plumbing::{
+    Mutex,
+    clock::{Moment, Span},
+    lock,
+};
 
 /// What is known of a request's body.
 #[derive(Debug)]
@@ -19,11 +21,11 @@ pub enum Upload {
 
 /// When a part of a body was last sent, and how many bytes have been.
 #[derive(Debug, Default)]
-pub struct Progress(Mutex<Option<(Instant, usize)>>);
+pub struct Progress(Mutex<Option<(Moment, usize)>>);
 
 impl Progress {
     pub(crate) fn note(&self, bytes: usize) {
-        let (now, mut progress) = (Instant::now(), lock(&self.0));
+        let (now, mut progress) = (Moment::now(), lock(&self.0));
         *progress = Some((now, progress.map_or(0, |(_, sent)| sent).saturating_add(bytes)));
     }
 }
@@ -31,18 +33,20 @@ impl Progress {
 #[derive(Debug)]
 pub(crate) struct Restart {
     pub(crate) progress: Arc<Progress>,
-    pub(crate) limit: Duration,
+    pub(crate) limit: Span,
     /// Past this many bytes the request cannot be repeated, and the limit is lifted.
     pub(crate) lifted_past: usize,
 }
 
 impl Restart {
     /// Moves `deadline` to one limit after the latest progress.
-    pub(crate) fn extend(&self, deadline: &mut Option<Instant>) {
+    pub(crate) fn extend(&self, deadline: &mut Moment) {
         if let Some((last, sent)) = *lock(&self.progress.0) {
-            *deadline = deadline
-                .filter(|_| sent <= self.lifted_past)
-                .map(|at| at.max(after(last, self.limit)));
+            *deadline = if sent > self.lifted_past {
+                Moment::NEVER
+            } else {
+                (last + self.limit).max(*deadline)
+            };
         }
     }
 }

@@ -7,8 +7,11 @@ use tower_service::Service;
 use super::{BodyWatch, ResponseFuture, TimeoutLayer, layer::PerRequest};
 use crate::{
     BoxError, Error, OnError, Standard,
-    context::{Deadline, Limits},
-    plumbing::{after, clock, inner_accessors},
+    context::Limits,
+    plumbing::{
+        clock::{self, Span},
+        inner_accessors,
+    },
     protocol::{Classify, Inspect},
 };
 
@@ -35,14 +38,14 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let TimeoutLayer { protocol, limit, per_request, idle, deadline, restart } = &self.layer;
         let now = clock::take();
-        let whole = [protocol.time_left(&request), *deadline].into_iter().flatten().min();
         let limits = Limits {
-            head: Some(after(now, per_request.limit(&request).unwrap_or(*limit))),
-            whole: whole.map(|left| Deadline::local(after(now, left))),
+            head: now + per_request.limit(&request).map_or(*limit, Span::from),
+            whole: now + Span::from(protocol.time_left(&request)).min(*deadline),
+            ..Limits::NONE
         };
         ResponseFuture::new(
             &mut self.inner,

@@ -5,38 +5,31 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
-
 use crate::{
     Error, Health,
-    context::{Deadline, Limits},
-    plumbing::{Timer, after},
+    context::Limits,
+    plumbing::{
+        Timer,
+        clock::{Moment, Span},
+    },
     protocol::Hold,
 };
 
-/// How long a body may stall.
+/// How long a body may stall. `None` is the default, which spares bodies that may be quiet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Idle {
-    Standard,
-    Exactly(Duration),
-    Unlimited,
-}
+pub(crate) struct Idle(pub(crate) Option<Span>);
 
 impl Idle {
-    #[inline]
-    pub(super) fn limit(self, may_be_quiet: impl FnOnce() -> bool) -> Option<Duration> {
-        match self {
-            Self::Standard => (!may_be_quiet()).then_some(Duration::from_secs(60)),
-            Self::Exactly(limit) => Some(limit),
-            Self::Unlimited => None,
-        }
+    #[inline(always)]
+    pub(super) fn limit(self, may_be_quiet: impl FnOnce() -> bool) -> Span {
+        self.0.unwrap_or_else(|| (!may_be_quiet()).then_some(Duration::from_secs(60)).into())
     }
 }
 
 /// The timeout's [`Hold`]: it ends a body that stalls, or that runs past the whole-call deadline.
 #[derive(Debug)]
 pub struct BodyWatch {
-    idle: Option<Duration>,
+    idle: Span,
     /// The head deadline here is that of the current stall. It starts when the reader begins to
     /// wait, so that a slow reader is not blamed on the dependency.
     limits: Limits,
@@ -47,19 +40,24 @@ pub struct BodyWatch {
 }
 
 impl BodyWatch {
-    #[inline]
-    pub(super) fn new(idle: Option<Duration>, whole: Option<Deadline>) -> Self {
-        Self { idle, limits: Limits { head: None, whole }, overdue: false, timer: Timer::default() }
+    #[inline(always)]
+    pub(super) fn new(idle: Span, limits: Limits) -> Self {
+        Self {
+            idle,
+            limits: Limits { head: Moment::NEVER, ..limits },
+            overdue: false,
+            timer: Timer::default(),
+        }
     }
 }
 
 impl Hold for BodyWatch {
     #[inline]
     fn outlasts_head(&self) -> bool {
-        self.idle.is_some() || self.limits.whole.is_some()
+        self.idle != Span::UNLIMITED || !self.limits.whole_call().is_never()
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(self, _: impl FnOnce() -> Health) -> Option<Self> {
         self.outlasts_head().then_some(self)
     }
@@ -69,22 +67,23 @@ impl Hold for BodyWatch {
         cx: &mut Context<'_>,
         poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, Error>> {
-        let whole = self.limits.whole;
-        if let Some(passed) = whole.filter(|_| self.overdue) {
-            return Poll::Ready(Err(passed.origin.timeout()));
+        let whole = Limits { head: Moment::NEVER, ..self.limits };
+        if self.overdue {
+            return Poll::Ready(Err(whole.origin().timeout()));
         }
-        if let Poll::Ready(frame) = (Limits { head: None, whole }).join(|| poll(cx)) {
-            self.limits.head = None;
-            self.overdue = whole.is_some_and(|deadline| Instant::now() >= deadline.at);
+        if let Poll::Ready(frame) = whole.joined().install(|| poll(cx)) {
+            self.limits = whole;
+            self.overdue = !whole.earliest().is_never() && Moment::now() >= whole.earliest();
             return Poll::Ready(Ok(frame));
         }
-        self.limits.head = self.limits.head.or_else(|| Some(after(Instant::now(), self.idle?)));
-        let Some(deadline) = self.limits.earliest() else { return Poll::Pending };
-        ready!(self.timer.poll_until(deadline.at, cx));
-        Poll::Ready(Err(deadline.origin.timeout()))
+        if self.limits.head.is_never() && self.idle != Span::UNLIMITED {
+            self.limits.head = Moment::now() + self.idle;
+        }
+        ready!(self.timer.poll_until(self.limits.earliest(), cx));
+        Poll::Ready(Err(self.limits.origin().timeout()))
     }
 
     fn discard_body(self, discard: impl FnOnce()) {
-        self.limits.join(discard);
+        self.limits.joined().install(discard);
     }
 }
