@@ -2,6 +2,8 @@
 
 use std::{any::Any, error::Error as StdError, fmt, io, iter, sync::Arc, time::Duration};
 
+use crate::plumbing::{FOREVER, clock::Span};
+
 /// Any error, boxed. An inner service's error must convert to this.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -67,7 +69,7 @@ pub struct Error {
     /// How often a call that the loop guard refused has given the same error.
     repeats: u32,
     name: Option<Arc<str>>,
-    retry_after: Option<Duration>,
+    retry_after: Span,
     source: Option<BoxError>,
 }
 
@@ -133,7 +135,7 @@ impl Error {
 
     /// How long to wait before calling again, where that is known.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
+        (self.retry_after != Span::UNLIMITED).then(|| self.retry_after.duration())
     }
 
     /// Whether a layer refused the call, so that it never reached the dependency.
@@ -175,13 +177,16 @@ impl Error {
             nested: false,
             repeats: 0,
             name: None,
-            retry_after: None,
+            retry_after: Span::UNLIMITED,
             source: None,
         }
     }
 
     pub(crate) fn rejection(kind: ErrorKind, retry_after: Option<Duration>) -> Self {
-        Self { retry_after, ..Self::bare(kind, Stage::Rejected) }
+        Self {
+            retry_after: retry_after.map(|wait| wait.min(FOREVER)).into(),
+            ..Self::bare(kind, Stage::Rejected)
+        }
     }
 
     pub(crate) fn loop_detected(repeats: u32, wait: Duration) -> Self {
@@ -274,7 +279,7 @@ impl fmt::Display for Error {
         match self.kind {
             ErrorKind::CircuitOpen => write!(f, "{name} is unavailable")?,
             ErrorKind::BulkheadFull => write!(f, "{name} has too many calls in flight")?,
-            ErrorKind::RateLimited if self.retry_after.is_none() => {
+            ErrorKind::RateLimited if self.retry_after().is_none() => {
                 write!(f, "the call costs more than the rate limit of {name} ever allows at once")?;
             }
             ErrorKind::RateLimited => write!(f, "{name} is over its rate limit")?,
@@ -292,7 +297,7 @@ impl fmt::Display for Error {
                 None => write!(f, "{name} failed")?,
             },
         }
-        self.retry_after.map_or(Ok(()), |wait| write!(f, " for about {}", Roughly(wait)))
+        self.retry_after().map_or(Ok(()), |wait| write!(f, " for about {}", Roughly(wait)))
     }
 }
 

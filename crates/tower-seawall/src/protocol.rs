@@ -129,6 +129,7 @@ pub trait Hold: Send + Sync + Unpin + Sized + 'static {
 
     /// The outcome is known. `judge` tells it, and costs nothing unless called. Returns the hold if
     /// it is still needed while the rest of the body arrives.
+    #[inline(always)]
     fn settle(self, _judge: impl FnOnce() -> Health) -> Option<Self> {
         None
     }

@@ -22,8 +22,7 @@ use crate::{
 pub struct ResponseFuture<S, P, Req, F> {
     #[pin]
     attempt: Dispatch<S, Req, F>,
-    /// `None` if the call was rejected.
-    permit: Option<Permit>,
+    permit: Permit,
     protocol: P,
 }
 
@@ -44,14 +43,13 @@ where
             Ok(ticket) => {
                 let mut permit =
                     Permit::new(&layer.circuit, ticket, Stated::by(&request, &protocol));
-                Self {
-                    attempt: permit.run(|| Dispatch::now(inner, request, &protocol)),
-                    permit: Some(permit),
-                    protocol,
-                }
+                let (progress, _scope) = permit.enter();
+                let attempt = Dispatch::now(inner, request, &protocol);
+                permit.leave(progress);
+                Self { attempt, permit, protocol }
             }
             Err(rejection) => {
-                Self { attempt: Dispatch::refused(rejection), permit: None, protocol }
+                Self { attempt: Dispatch::refused(rejection), permit: Permit::void(), protocol }
             }
         }
     }
@@ -68,13 +66,14 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let protocol = &*this.protocol;
-        let Some(permit) = this.permit else {
-            return Poll::Ready(Err(this.attempt.into_refusal(protocol)));
-        };
-        Poll::Ready(match ready!(permit.run(|| this.attempt.poll(cx, protocol))) {
+        let permit = this.permit;
+        let (progress, _scope) = permit.enter();
+        let poll = this.attempt.poll(cx, protocol);
+        permit.leave(progress);
+        Poll::Ready(match ready!(poll) {
             Ok(response) => {
                 permit.head(|| protocol.classify(Ok(&response)).health);
-                Ok(protocol.hold(response, this.permit.take().expect("the call was admitted")))
+                Ok(protocol.hold(response, permit.take()))
             }
             Err(mut error) => {
                 let health = protocol.classify(Err(&error)).health;

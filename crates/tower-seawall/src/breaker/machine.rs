@@ -1,6 +1,6 @@
 //! The breaker's state machine. It is handed the time, and does no I/O.
 
-use std::time::Duration;
+use std::{num::NonZeroU64, time::Duration};
 
 use tokio::time::Instant;
 
@@ -35,7 +35,7 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Ticket {
     pub(super) generation: u64,
-    pub(super) probe: Option<u32>,
+    pub(super) probe: Option<NonZeroU64>,
 }
 
 impl Ticket {
@@ -55,14 +55,14 @@ pub(super) struct Transition {
 enum Phase {
     Closed { counters: Vec<Counter>, recovering: Option<Recovery> },
     Open { outage: Outage, until: Instant },
-    HalfOpen { outage: Outage, probes: Vec<Probe>, issued: u32, successes: usize },
+    HalfOpen { outage: Outage, probes: Vec<Probe>, issued: NonZeroU64, successes: usize },
     ForcedOpen,
     ForcedClosed,
 }
 
 #[derive(Debug)]
 struct Probe {
-    id: u32,
+    id: NonZeroU64,
     expires: Instant,
 }
 
@@ -129,7 +129,8 @@ impl Machine {
         if now < until {
             return None;
         }
-        let half_open = Phase::HalfOpen { outage, probes: Vec::new(), issued: 0, successes: 0 };
+        let half_open =
+            Phase::HalfOpen { outage, probes: Vec::new(), issued: NonZeroU64::MIN, successes: 0 };
         self.enter(half_open, Reason::CooldownOver, until)
     }
 
@@ -146,7 +147,7 @@ impl Machine {
                 // An overdue probe gives up its place, but its answer still counts if it comes.
                 probes.retain(|probe| now < probe.expires);
                 if probes.len() < self.settings.concurrent_probes {
-                    *issued = issued.wrapping_add(1);
+                    *issued = issued.saturating_add(1);
                     probes.push(Probe {
                         id: *issued,
                         expires: after(now, self.settings.probe_timeout),
@@ -199,7 +200,12 @@ impl Machine {
         self.open(Outage { began, failed_probes: 0 }, reason, now)
     }
 
-    fn judge_probe(&mut self, id: u32, failed: Option<bool>, now: Instant) -> Option<Transition> {
+    fn judge_probe(
+        &mut self,
+        id: NonZeroU64,
+        failed: Option<bool>,
+        now: Instant,
+    ) -> Option<Transition> {
         let Phase::HalfOpen { outage, probes, successes, .. } = &mut self.phase else {
             return None;
         };

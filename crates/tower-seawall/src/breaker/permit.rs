@@ -30,7 +30,7 @@ pub struct Permit {
 /// Decides the verdict if the permit is dropped without one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(usize)]
-enum Progress {
+pub(super) enum Progress {
     AwaitingHead,
     /// The head was good. A caller that does not want the body is no fault of the dependency.
     InBody,
@@ -52,13 +52,43 @@ impl Permit {
         }
     }
 
+    /// The permit of a call that was refused, which has no verdict to give.
+    #[inline(always)]
+    pub(super) fn void() -> Self {
+        let (start, head) = (Moment::NEVER, Moment::NEVER);
+        Self {
+            circuit: None,
+            ticket: Ticket::VOID,
+            start,
+            head,
+            stated: Stated::NONE,
+            progress: Progress::AwaitingHead,
+        }
+    }
+
+    /// Moves the duty to report into a new permit.
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> Self {
+        Self { circuit: self.circuit.take(), ..*self }
+    }
+
     /// Runs the inner service's code under the request's deadline, and watches for a panic.
     #[inline(always)]
     pub(super) fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let progress = std::mem::replace(&mut self.progress, Progress::InService);
-        let result = self.stated.join(work);
-        self.progress = progress;
+        let (progress, _scope) = self.enter();
+        let result = work();
+        self.leave(progress);
         result
+    }
+
+    #[inline(always)]
+    pub(super) fn enter(&mut self) -> (Progress, impl Sized + use<>) {
+        (std::mem::replace(&mut self.progress, Progress::InService), self.stated.enter())
+    }
+
+    #[inline(always)]
+    pub(super) fn leave(&mut self, progress: Progress) {
+        self.progress = progress;
     }
 
     /// The head has arrived. A probe is judged now, so that a long body cannot delay the recovery.

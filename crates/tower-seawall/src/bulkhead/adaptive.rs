@@ -1,11 +1,10 @@
 //! The adaptive limit, shared between threads.
 
-use tokio::time::Instant;
-
 use super::{gradient::Gradient, tally::Sample};
 use crate::plumbing::{
     Mutex,
     atomic::{AtomicBool, Ordering::Relaxed},
+    clock::Moment,
     lock,
 };
 
@@ -20,7 +19,7 @@ pub(super) struct Adaptive {
 struct Learner {
     gradient: Gradient,
     bounds: (usize, usize),
-    first_call: Option<Instant>,
+    first_call: Option<Moment>,
 }
 
 impl Adaptive {
@@ -49,10 +48,10 @@ impl Adaptive {
     }
 
     /// Counts a call, and returns the new limit if there is one.
-    pub(super) fn record(&self, sample: Sample, in_flight: usize, now: Instant) -> Option<usize> {
+    pub(super) fn record(&self, sample: Sample, in_flight: usize, now: Moment) -> Option<usize> {
         let mut learner = lock(&self.learner);
         let learner = learner.as_mut()?;
-        let age = now.saturating_duration_since(*learner.first_call.get_or_insert(now));
+        let age = now.since(*learner.first_call.get_or_insert(now));
         learner.gradient.record(sample, in_flight, age)
     }
 }

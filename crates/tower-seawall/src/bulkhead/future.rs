@@ -102,13 +102,19 @@ where
             }
         }
         let stated = this.waiter.as_ref().map_or(Stated::NONE, |waiter| waiter.stated);
-        let outcome = ready!(stated.join(|| this.attempt.poll(cx, protocol)));
-        let mut slot = this.slot.take();
-        if let Some(slot) = &mut slot {
-            slot.head(|| protocol.classify(outcome.as_ref()));
-        }
-        Poll::Ready(
-            outcome.map(|response| protocol.hold(response, slot.expect("the call was admitted"))),
-        )
+        let _scope = stated.enter();
+        Poll::Ready(match ready!(this.attempt.poll(cx, protocol)) {
+            Ok(response) => {
+                let mut slot = this.slot.take().expect("the call was admitted");
+                slot.head(|| protocol.classify(Ok(&response)));
+                Ok(protocol.hold(response, slot))
+            }
+            Err(error) => {
+                if let Some(mut slot) = this.slot.take() {
+                    slot.head(|| protocol.classify(Err(&error)));
+                }
+                Err(error)
+            }
+        })
     }
 }

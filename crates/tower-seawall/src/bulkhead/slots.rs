@@ -6,8 +6,6 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
-
 use super::{Snapshot, adaptive::Adaptive, tally::Sample};
 use crate::{
     Error, ErrorKind, Health, Resend, Verdict,
@@ -19,6 +17,7 @@ use crate::{
             AtomicBool, AtomicUsize,
             Ordering::{AcqRel, Acquire, Relaxed},
         },
+        clock::Moment,
         lock,
     },
     protocol::Hold,
@@ -83,7 +82,7 @@ impl Slots {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(this: &Shared<Self>) -> Admission {
         if this.take_unless(WAITERS) {
             Admission::Now(Slot::new(this.clone()))
@@ -93,7 +92,7 @@ impl Slots {
     }
 
     /// Takes a free slot, unless one of the `flags` is set.
-    #[inline]
+    #[inline(always)]
     fn take_unless(&self, flags: usize) -> bool {
         let take = |taken| {
             (taken & flags == 0 && taken / ONE_SLOT < self.limit.load(Relaxed))
@@ -122,7 +121,7 @@ impl Slots {
         Admission::Queued(Place { slots: Some(this.clone()), number }, max_wait)
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&self) {
         if self.taken.fetch_sub(ONE_SLOT, AcqRel) & WAITERS != 0 {
             self.serve_queue();
@@ -156,7 +155,7 @@ impl Slots {
     }
 
     /// Lets an adaptive limit learn from a call.
-    fn learn(&self, sample: Sample, now: Instant) {
+    fn learn(&self, sample: Sample, now: Moment) {
         if let Some(limit) = self.adaptive.record(sample, self.taken.load(Relaxed) / ONE_SLOT, now)
         {
             self.set_limit(limit);
@@ -201,25 +200,28 @@ impl Slots {
 pub struct Slot {
     slots: Shared<Slots>,
     /// When it was taken, while an adaptive limit is waiting to hear how the call went.
-    since: Option<Instant>,
+    since: Moment,
 }
 
 impl Slot {
-    #[inline]
+    #[inline(always)]
     fn new(slots: Shared<Slots>) -> Self {
         slots.reporter.gauge(|| Level::SlotsInUse(1));
-        Self { since: slots.adaptive.is_on().then(Instant::now), slots }
+        Self { since: if slots.adaptive.is_on() { Moment::now() } else { Moment::NEVER }, slots }
     }
 
     /// The call has its response's head, or its error.
-    #[inline]
+    #[inline(always)]
     pub(super) fn head(&mut self, judge: impl FnOnce() -> Verdict) {
-        let Some(since) = self.since.take() else { return };
-        let (verdict, now) = (judge(), Instant::now());
+        let since = std::mem::replace(&mut self.since, Moment::NEVER);
+        if since.is_never() {
+            return;
+        }
+        let (verdict, now) = (judge(), Moment::now());
         if verdict.resend != Resend::Never {
             self.slots.learn(Sample::Overloaded, now);
         } else if verdict.health == Health::Success {
-            self.slots.learn(Sample::Answered(now - since), now);
+            self.slots.learn(Sample::Answered(now.since(since)), now);
         }
     }
 }
@@ -231,10 +233,10 @@ impl Hold for Slot {
 }
 
 impl Drop for Slot {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.since.is_some() && Limits::current().ran_out() == Some(Origin::Local) {
-            self.slots.learn(Sample::Overloaded, Instant::now());
+        if !self.since.is_never() && Limits::current().ran_out() == Some(Origin::Local) {
+            self.slots.learn(Sample::Overloaded, Moment::now());
         }
         self.slots.reporter.gauge(|| Level::SlotsInUse(-1));
         self.slots.release();

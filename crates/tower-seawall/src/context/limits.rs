@@ -83,12 +83,18 @@ impl Limits {
     /// Runs `work` under these limits, in place of the current call's.
     #[inline(always)]
     pub(crate) fn install<T>(self, work: impl FnOnce() -> T) -> T {
-        let _restore = (
+        let _scope = self.enter();
+        work()
+    }
+
+    /// Puts these limits in place of the current call's, until the guard is dropped.
+    #[inline(always)]
+    pub(crate) fn enter(self) -> impl Sized {
+        (
             Restore::swap(&HEAD, self.head),
             Restore::swap(&WHOLE, self.whole),
             Restore::swap(&REMOTE, self.remote),
-        );
-        work()
+        )
     }
 }
 
@@ -121,8 +127,14 @@ impl Stated {
     /// Runs `work` under this deadline as well as the current call's.
     #[inline(always)]
     pub(crate) fn join<T>(self, work: impl FnOnce() -> T) -> T {
-        let _restore = Restore::swap(&WHOLE, self.0.min(WHOLE.get()));
+        let _scope = self.enter();
         work()
+    }
+
+    /// Adds this deadline to the current call's, until the guard is dropped.
+    #[inline(always)]
+    pub(crate) fn enter(self) -> impl Sized {
+        Restore::swap(&WHOLE, self.0.min(WHOLE.get()))
     }
 }
 

@@ -44,6 +44,13 @@ impl Mark {
     /// Runs `work` with this as the current mark.
     #[inline(always)]
     pub(crate) fn install<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let _scope = self.enter();
+        work()
+    }
+
+    /// Makes this the current mark until the guard is dropped.
+    #[inline(always)]
+    pub(crate) fn enter(&mut self) -> impl Drop {
         struct SwapBack<'a>(&'a mut Mark);
 
         impl Drop for SwapBack<'_> {
@@ -54,8 +61,7 @@ impl Mark {
         }
 
         self.swap_with_current();
-        let _swap_back = SwapBack(self);
-        work()
+        SwapBack(self)
     }
 
     /// Marks the attempt or server request around the current call.

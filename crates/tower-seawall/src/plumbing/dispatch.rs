@@ -27,13 +27,12 @@ thread_local! {
 /// `F` is always `S::Future`. Here and in every future that holds this, it is a parameter of its own:
 /// given a `Service` bound, the compiler cannot prove the future `Send` when the error is a `BoxError`.
 #[pin_project(project = Projection, project_replace = Owned)]
+#[repr(usize)] // A word for the tag keeps the inner future aligned, so that moving it does not stall.
 pub(crate) enum Dispatch<S, Req, F> {
-    Called {
-        #[pin]
-        future: F,
-        /// The inner service is the user's own code, and not another of our layers.
-        is_leaf: bool,
-    },
+    /// The inner service is another of our layers.
+    InLayer(#[pin] F),
+    /// The inner service is the user's own code.
+    InService(#[pin] F),
     Waiting(S, Req),
     Refused(Error),
     Done,
@@ -61,12 +60,14 @@ where
     }
 
     /// Readies and calls `service` when first polled.
+    #[inline(always)]
     pub(crate) fn later(service: S, request: Req) -> Self {
         REACHED_A_LAYER.set(true);
         Self::Waiting(service, request)
     }
 
     /// Fails with `error` when polled.
+    #[inline(always)]
     pub(crate) fn refused(error: Error) -> Self {
         REACHED_A_LAYER.set(true);
         Self::Refused(error)
@@ -75,21 +76,28 @@ where
     #[inline(always)]
     fn call(service: &mut S, mut request: Req, protocol: &impl Inspect<Req>) -> Self {
         let deadline = Limits::current().whole_call();
-        if !deadline.is_never() && !advertise(deadline, &mut request, protocol) {
-            return Self::too_late();
+        if !deadline.is_never() {
+            let left = deadline.since(Moment::now());
+            if left.is_zero() {
+                return Self::too_late();
+            }
+            if protocol.time_left(&request).is_none_or(|stated| stated > left) {
+                protocol.advertise(&mut request, left);
+            }
         }
         REACHED_A_LAYER.set(false);
         let future = service.call(request);
-        Self::Called { future, is_leaf: !REACHED_A_LAYER.replace(true) }
+        if REACHED_A_LAYER.replace(true) { Self::InLayer(future) } else { Self::InService(future) }
     }
 
+    #[inline(always)]
     pub(crate) fn too_late() -> Self {
         Self::refused(Error::rejection(ErrorKind::Timeout, None))
     }
 
     /// The error of a call that its layer refused.
     #[cold]
-    pub(crate) fn into_refusal(self: Pin<&mut Self>, protocol: &impl Inspect<Req>) -> Error {
+    fn into_refusal(self: Pin<&mut Self>, protocol: &impl Inspect<Req>) -> Error {
         match self.project_replace(Self::Done) {
             Owned::Refused(error) => protocol.explain(error),
             _ => panic!("a response future was polled after it ended"),
@@ -103,13 +111,18 @@ where
         protocol: &impl Inspect<Req>,
     ) -> Poll<Result<S::Response, Error>> {
         loop {
-            match self.as_mut().project() {
-                Projection::Called { future, is_leaf } => {
-                    let adopt = |error| protocol.explain(Error::from_inner(error, *is_leaf));
-                    return future.poll(cx).map_err(adopt);
+            let (future, is_users_code) = match self.as_mut().project() {
+                Projection::InLayer(future) => (future, false),
+                Projection::InService(future) => (future, true),
+                _ => {
+                    ready!(self.as_mut().poll_call(cx, protocol))?;
+                    continue;
                 }
-                _ => ready!(self.as_mut().poll_call(cx, protocol))?,
-            }
+            };
+            return Poll::Ready(match ready!(future.poll(cx)) {
+                Ok(response) => Ok(response),
+                Err(error) => Err(protocol.explain(Error::from_inner(error, is_users_code))),
+            });
         }
     }
 
@@ -132,14 +145,4 @@ where
         self.set(next);
         Poll::Ready(Ok(()))
     }
-}
-
-/// Tells the dependency how long is left until `deadline`, and says whether any time is.
-#[inline(never)]
-fn advertise<Req>(deadline: Moment, request: &mut Req, protocol: &impl Inspect<Req>) -> bool {
-    let left = deadline.since(Moment::now());
-    if protocol.time_left(request).is_none_or(|stated| stated > left) {
-        protocol.advertise(request, left);
-    }
-    !left.is_zero()
 }

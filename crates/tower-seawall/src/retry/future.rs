@@ -108,15 +108,16 @@ where
                     Err(last) => return Poll::Ready(last),
                 }
             }
-            let outcome = ready!(call.poll_attempt(attempt.as_mut(), cx));
-            let verdict = call.layer.protocol.classify(outcome.as_ref());
-            if verdict.health == Health::Success && call.layer.budget().is_some_and(Budget::reward)
-            {
-                call.gauge_budget();
-            }
-            if outcome.is_ok() && verdict == Verdict::SUCCESS && !call.mark.is_set() {
-                return Poll::Ready(outcome);
-            }
+            let (outcome, verdict) = match ready!(call.poll_attempt(attempt.as_mut(), cx)) {
+                Ok(response) => match call.judge(Ok(&response)) {
+                    Verdict::SUCCESS if !call.mark.is_set() => return Poll::Ready(Ok(response)),
+                    verdict => (Ok(response), verdict),
+                },
+                Err(error) => {
+                    let verdict = call.judge(Err(&error));
+                    (Err(error), verdict)
+                }
+            };
             attempt.set(Dispatch::Done);
             if let Some(outcome) = call.after_failure(outcome, verdict) {
                 return Poll::Ready(outcome);
@@ -132,8 +133,8 @@ where
 {
     #[inline(always)]
     fn send(&mut self, request: Req) -> Dispatch<S, Req, S::Future> {
-        let send = || Dispatch::now(&mut self.service, request, &self.layer.protocol);
-        self.mark.install(|| self.stated.join(send))
+        let _scope = (self.mark.enter(), self.stated.enter());
+        Dispatch::now(&mut self.service, request, &self.layer.protocol)
     }
 
     #[inline(always)]
@@ -142,13 +143,23 @@ where
         attempt: Pin<&mut Dispatch<S, Req, S::Future>>,
         cx: &mut Context<'_>,
     ) -> Poll<Outcome<S, Req>> {
-        let poll =
-            self.mark.install(|| self.stated.join(|| attempt.poll(cx, &self.layer.protocol)));
+        let _scope = (self.mark.enter(), self.stated.enter());
+        let poll = attempt.poll(cx, &self.layer.protocol);
         if let (Poll::Pending, Some(retrying)) = (&poll, &mut self.retrying) {
             // The retry was admitted. An unread response could hold a connection that it needs.
             retrying.last.take_if(|last| last.is_ok());
         }
         poll
+    }
+
+    /// Classifies an outcome, and pays a success into the budget.
+    #[inline(always)]
+    fn judge(&self, outcome: Result<&S::Response, &Error>) -> Verdict {
+        let verdict = self.layer.protocol.classify(outcome);
+        if verdict.health == Health::Success && self.layer.budget().is_some_and(Budget::reward) {
+            self.gauge_budget();
+        }
+        verdict
     }
 
     /// Starts a backoff, or returns what the caller gets.

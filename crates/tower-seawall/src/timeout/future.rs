@@ -52,7 +52,8 @@ where
         let attempt = if now >= joined.earliest() {
             Dispatch::too_late()
         } else {
-            joined.install(|| Dispatch::now(inner, request, &protocol))
+            let _scope = joined.enter();
+            Dispatch::now(inner, request, &protocol)
         };
         Self { attempt, limits, restart, timer: Timer::default(), idle, protocol }
     }
@@ -72,7 +73,8 @@ where
             restart.extend(&mut this.limits.head);
         }
         let (protocol, limits) = (&*this.protocol, this.limits.joined());
-        if let Poll::Ready(outcome) = limits.install(|| this.attempt.as_mut().poll(cx, protocol)) {
+        let _scope = limits.enter();
+        if let Poll::Ready(outcome) = this.attempt.as_mut().poll(cx, protocol) {
             let response = outcome?;
             let watch =
                 BodyWatch::new(this.idle.limit(|| protocol.may_be_quiet(&response)), limits);
@@ -80,7 +82,7 @@ where
         }
         ready!(this.timer.poll_until(limits.earliest(), cx));
         // Dropped in context, so that a breaker inside sees whose limit the call ran to.
-        limits.install(|| this.attempt.set(Dispatch::Done));
+        this.attempt.set(Dispatch::Done);
         Poll::Ready(Err(protocol.explain(limits.origin().timeout())))
     }
 }
