@@ -103,3 +103,18 @@ async fn waiter_whose_deadline_has_passed_is_never_started() {
     assert!(error.kind() == ErrorKind::Timeout && error.is_rejection());
     assert_eq!((script.calls(), bulkhead.snapshot().in_flight), (1, 0));
 }
+
+#[test]
+fn limit_stays_exact_after_threads_have_shared_it() {
+    let bulkhead = BulkheadLayer::new(8);
+    let service = bulkhead.layer(testbed::Waits);
+    let hammer = || {
+        (0..50_000).for_each(|call| assert!(service.clone().call(call).now_or_never().is_none()))
+    };
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(hammer))));
+    assert_eq!(bulkhead.snapshot().in_flight, 0);
+
+    let mut calls: Vec<_> = (0..20).map(|call| Box::pin(service.clone().call(call))).collect();
+    calls.retain_mut(|call| call.now_or_never().is_none());
+    assert_eq!(calls.len(), 8);
+}

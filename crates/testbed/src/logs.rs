@@ -23,7 +23,8 @@ impl Logs {
     pub fn capture(level: Level) -> Self {
         let text = Text::default();
         let writer = text.clone();
-        let subscriber = tracing_subscriber::fmt().with_max_level(level).without_time();
+        let subscriber =
+            tracing_subscriber::fmt().with_max_level(level).with_ansi(false).without_time();
         // With only one subscriber alive, tracing lets whichever test's thread first reaches a log
         // line decide whether it is on for every thread.
         let _second = tracing::Dispatch::new(tracing_subscriber::registry());

@@ -89,6 +89,37 @@ fn waiter_that_is_dropped_as_it_is_served_passes_its_slot_on() {
 }
 
 #[test]
+fn shelves_neither_hide_a_free_slot_nor_add_one() {
+    fn model<const QUEUE: usize>() {
+        let bulkhead = queued(2, QUEUE);
+        bulkhead.open_shelves();
+        let service = bulkhead.layer(service_fn(|()| future::pending::<io::Result<()>>()));
+        drop([service.clone().call(()), service.clone().call(())]);
+
+        let shared = bulkhead.clone();
+        let _calls = together(3, move |number| match number {
+            0 => shared.resize(2).map(|()| None).unwrap(),
+            _ => Some([service.clone().call(()), service.clone().call(())]),
+        });
+        assert_eq!((bulkhead.snapshot().in_flight, bulkhead.snapshot().queued), (2, QUEUE));
+    }
+    explore(2, model::<0>);
+    explore(2, model::<2>);
+
+    explore(3, || {
+        let bulkhead = queued(2, 0);
+        bulkhead.open_shelves();
+        let shared = bulkhead.clone();
+        together(2, move |number| {
+            let call = || block_on(shared.run(|| future::ready(io::Result::Ok(())))).unwrap();
+            call();
+            if number == 0 { shared.resize(2).unwrap() } else { call() }
+        });
+        assert_empty(&bulkhead);
+    });
+}
+
+#[test]
 fn growing_the_limit_wakes_a_caller_that_is_just_arriving() {
     explore(3, || {
         let bulkhead = queued(1, 1);

@@ -84,6 +84,13 @@ impl<P> BulkheadLayer<P> {
     }
 }
 
+#[cfg(all(test, seawall_loom))]
+impl BulkheadLayer {
+    pub(crate) fn open_shelves(&self) {
+        self.slots.open_shelves();
+    }
+}
+
 impl<S, P: Clone> Layer<S> for BulkheadLayer<P> {
     type Service = Bulkhead<S, P>;
 

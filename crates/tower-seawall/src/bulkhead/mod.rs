@@ -23,6 +23,7 @@ mod future;
 mod gradient;
 mod layer;
 mod service;
+mod shelves;
 mod slots;
 mod tally;
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Snapshot, adaptive::Adaptive, tally::Sample};
+use super::{Snapshot, adaptive::Adaptive, shelves::Shelves, tally::Sample};
 use crate::{
     Error, ErrorKind, Health, Resend, Verdict,
     context::{Limits, Origin},
@@ -47,6 +47,7 @@ pub(super) struct Slots {
     /// Outside the lock, so that a plain rejection takes none.
     room: AtomicUsize,
     ends_at_head: AtomicBool,
+    shelves: Shelves,
     adaptive: Adaptive,
     queue: Mutex<Queue>,
     reporter: Reporter,
@@ -69,13 +70,17 @@ pub(super) enum Admission {
 impl Slots {
     pub(super) fn new(settings: Settings, reporter: Reporter) -> Self {
         let Settings { limit, room, max_wait, ends_at_head, adaptive: bounds } = settings;
-        let adaptive = Adaptive::default();
+        let (adaptive, shelves) = (Adaptive::default(), Shelves::default());
+        // loom cannot see the `OnceLock` that they are made in.
+        #[cfg(seawall_loom)]
+        shelves.all();
         let limit = adaptive.restart(limit, bounds);
         Self {
             taken: AtomicUsize::new(0),
             limit: AtomicUsize::new(limit),
             room: AtomicUsize::new(room),
             ends_at_head: AtomicBool::new(ends_at_head),
+            shelves,
             adaptive,
             queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_wait }),
             reporter,
@@ -84,21 +89,55 @@ impl Slots {
 
     #[inline(always)]
     pub(super) fn admit(this: &Shared<Self>) -> Admission {
-        if this.take_unless(WAITERS) {
+        if this.shelves.take() || this.take_from_count() {
             Admission::Now(Slot::new(this.clone()))
         } else {
             Self::enqueue(this)
         }
     }
 
-    /// Takes a free slot, unless one of the `flags` is set.
-    #[inline(always)]
-    fn take_unless(&self, flags: usize) -> bool {
+    /// Takes a free slot, unless calls are waiting for one.
+    #[inline]
+    fn take_from_count(&self) -> bool {
+        // The flag is read first, so that a refusal is never made from a count that included shelves.
+        let (had_shelves, mut tries) = (self.shelves.are_in_use(), 0);
+        let took = self.take_if(|taken| {
+            tries += 1;
+            taken & WAITERS == 0
+        });
+        if took && tries > 1 && !had_shelves {
+            self.open_shelves();
+        }
+        took || ((had_shelves || self.shelves.are_in_use()) && {
+            self.close_shelves(&lock(&self.queue));
+            self.take_if(|taken| taken & WAITERS == 0)
+        })
+    }
+
+    #[inline]
+    fn take_if(&self, mut may: impl FnMut(usize) -> bool) -> bool {
         let take = |taken| {
-            (taken & flags == 0 && taken / ONE_SLOT < self.limit.load(Relaxed))
-                .then(|| taken + ONE_SLOT)
+            (may(taken) && taken / ONE_SLOT < self.limit.load(Relaxed)).then(|| taken + ONE_SLOT)
         };
         self.taken.fetch_update(AcqRel, Acquire, take).is_ok()
+    }
+
+    /// Two threads have collided on the count, so gives each a shelf, if slots are plentiful.
+    #[cold]
+    pub(super) fn open_shelves(&self) {
+        let is_plentiful = || self.taken.load(Relaxed) / ONE_SLOT <= self.limit.load(Relaxed) / 2;
+        if is_plentiful() && !self.adaptive.is_on() {
+            let queue = lock(&self.queue);
+            if queue.waiting.is_empty() && is_plentiful() {
+                self.shelves.open();
+            }
+        }
+    }
+
+    fn close_shelves(&self, _locked: &Queue) {
+        self.shelves.close(|slots| {
+            self.taken.fetch_sub(slots * ONE_SLOT, AcqRel);
+        });
     }
 
     #[cold]
@@ -110,6 +149,7 @@ impl Slots {
         if queue.waiting.len() >= this.room.load(Relaxed) {
             return Admission::Full;
         }
+        this.close_shelves(&queue);
         queue.arrivals += 1;
         let (number, max_wait) = (queue.arrivals, queue.max_wait);
         queue.waiting.insert(number, Waker::noop().clone());
@@ -123,7 +163,7 @@ impl Slots {
 
     #[inline(always)]
     fn release(&self) {
-        if self.taken.fetch_sub(ONE_SLOT, AcqRel) & WAITERS != 0 {
+        if !self.shelves.put() && self.taken.fetch_sub(ONE_SLOT, AcqRel) & WAITERS != 0 {
             self.serve_queue();
         }
     }
@@ -133,7 +173,7 @@ impl Slots {
     fn serve_queue(&self) {
         loop {
             let mut queue = lock(&self.queue);
-            let first = queue.waiting.first_entry().filter(|_| self.take_unless(0));
+            let first = queue.waiting.first_entry().filter(|_| self.take_if(|_| true));
             let served = first.map(|first| first.remove());
             self.note_if_empty(&queue);
             drop(queue);
@@ -164,7 +204,10 @@ impl Slots {
     }
 
     fn set_limit(&self, limit: usize) {
+        let queue = lock(&self.queue);
         self.limit.store(limit, Relaxed);
+        self.close_shelves(&queue);
+        drop(queue);
         self.serve_queue();
     }
 
@@ -183,11 +226,9 @@ impl Slots {
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
-        Snapshot {
-            limit: self.limit.load(Relaxed),
-            in_flight: self.taken.load(Relaxed) / ONE_SLOT,
-            queued: lock(&self.queue).waiting.len(),
-        }
+        let queue = lock(&self.queue);
+        let in_flight = (self.taken.load(Relaxed) / ONE_SLOT).saturating_sub(self.shelves.count());
+        Snapshot { limit: self.limit.load(Relaxed), in_flight, queued: queue.waiting.len() }
     }
 
     pub(super) fn reject(&self, kind: ErrorKind) -> Error {

@@ -90,11 +90,25 @@ impl Limits {
     /// Puts these limits in place of the current call's, until the guard is dropped.
     #[inline(always)]
     pub(crate) fn enter(self) -> impl Sized {
-        (
-            Restore::swap(&HEAD, self.head),
-            Restore::swap(&WHOLE, self.whole),
-            Restore::swap(&REMOTE, self.remote),
-        )
+        struct Restore(Limits);
+
+        impl Drop for Restore {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.swap_with_current();
+            }
+        }
+
+        Restore(self.swap_with_current())
+    }
+
+    #[inline(always)]
+    fn swap_with_current(self) -> Self {
+        Self {
+            head: HEAD.replace(self.head),
+            whole: WHOLE.replace(self.whole),
+            remote: REMOTE.replace(self.remote),
+        }
     }
 }
 
@@ -134,25 +148,16 @@ impl Stated {
     /// Adds this deadline to the current call's, until the guard is dropped.
     #[inline(always)]
     pub(crate) fn enter(self) -> impl Sized {
-        Restore::swap(&WHOLE, self.0.min(WHOLE.get()))
-    }
-}
+        struct Restore(Moment);
 
-type Slot = std::thread::LocalKey<Cell<Moment>>;
+        impl Drop for Restore {
+            #[inline(always)]
+            fn drop(&mut self) {
+                WHOLE.set(self.0);
+            }
+        }
 
-struct Restore(&'static Slot, Moment);
-
-impl Restore {
-    #[inline(always)]
-    fn swap(slot: &'static Slot, deadline: Moment) -> Self {
-        Self(slot, slot.replace(deadline))
-    }
-}
-
-impl Drop for Restore {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.set(self.1);
+        (!self.0.is_never()).then(|| Restore(WHOLE.replace(self.0.min(WHOLE.get()))))
     }
 }
 

@@ -13,7 +13,11 @@ use std::{sync::PoisonError, time::Duration};
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::time::Instant;
 
-pub(crate) use self::{dispatch::Dispatch, shared::Shared, timer::Timer};
+pub(crate) use self::{
+    dispatch::Dispatch,
+    shared::{STRIPES, Shared, this_thread},
+    timer::Timer,
+};
 
 // What the hand-written protocols are made of, so that loom can stand in for it.
 #[cfg(seawall_loom)]

@@ -12,7 +12,8 @@ use std::{
 
 use super::{Mutex, lock};
 
-const STRIPES: usize = 16;
+/// How many threads are told apart. loom pays for every atomic, and runs its threads on one.
+pub(crate) const STRIPES: usize = if cfg!(seawall_loom) { 1 } else { 16 };
 
 /// Like `Arc<T>`, except that each thread counts its clones on a cache line of its own.
 ///
@@ -60,8 +61,9 @@ impl<T> Stripe<T> {
     }
 }
 
+/// This thread's stripe.
 #[inline]
-fn this_thread() -> usize {
+pub(crate) fn this_thread() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
     thread_local!(static INDEX: Cell<usize> = const { Cell::new(STRIPES) });
     if INDEX.get() == STRIPES {

@@ -120,6 +120,7 @@ impl Alarm {
         });
     }
 
+    #[inline]
     fn poll_until(&mut self, deadline: Moment, cx: &mut Context<'_>) -> Poll<()> {
         self.relay.0.register(cx.waker());
         match &*self.sleep {

@@ -1,0 +1,86 @@
+//! Free slots that each thread keeps at hand, so that threads do not fight over one count.
+//!
+//! A slot on a shelf still counts as taken. So before the bulkhead refuses or queues a call, or changes
+//! its limit, it closes the shelves and takes their slots back. Its limit stays exact.
+
+use std::sync::OnceLock;
+
+use crate::plumbing::{
+    STRIPES,
+    atomic::{
+        AtomicBool, AtomicUsize,
+        Ordering::{AcqRel, Acquire, Relaxed, Release},
+    },
+    this_thread,
+};
+
+const CLOSED: usize = usize::MAX;
+/// Calls may begin on one thread and end on another, whose shelf would otherwise get every slot.
+const ROOM: usize = 32;
+
+/// They take no memory until two threads have collided. Open and close them only under the queue's lock.
+#[derive(Debug, Default)]
+pub(super) struct Shelves {
+    shelves: OnceLock<Box<[Shelf; STRIPES]>>,
+    /// Cleared only once their slots are back in the count.
+    in_use: AtomicBool,
+}
+
+#[derive(Debug)]
+#[repr(align(64))]
+pub(super) struct Shelf(AtomicUsize);
+
+impl Shelves {
+    #[inline]
+    pub(super) fn take(&self) -> bool {
+        self.change(|slots| slots.checked_sub(1))
+    }
+
+    #[inline]
+    pub(super) fn put(&self) -> bool {
+        self.change(|slots| (slots < ROOM).then(|| slots + 1))
+    }
+
+    #[inline]
+    fn change(&self, change: impl Fn(usize) -> Option<usize>) -> bool {
+        let unless_closed = |slots| if slots == CLOSED { None } else { change(slots) };
+        self.shelves.get().is_some_and(|all| {
+            all[this_thread()].0.fetch_update(AcqRel, Acquire, unless_closed).is_ok()
+        })
+    }
+
+    #[inline]
+    pub(super) fn are_in_use(&self) -> bool {
+        self.in_use.load(Acquire)
+    }
+
+    pub(super) fn open(&self) {
+        if !self.in_use.swap(true, AcqRel) {
+            self.all().iter().for_each(|shelf| shelf.0.store(0, Release));
+        }
+    }
+
+    /// Empties and closes them, and hands their slots to `take_back`.
+    pub(super) fn close(&self, take_back: impl FnOnce(usize)) {
+        if self.are_in_use() {
+            take_back(self.all().iter().map(|shelf| shelf.0.swap(CLOSED, AcqRel)).sum());
+            self.in_use.store(false, Release);
+        }
+    }
+
+    /// How many slots are on them.
+    pub(super) fn count(&self) -> usize {
+        let slots = self
+            .shelves
+            .get()
+            .into_iter()
+            .flat_map(|all| all.iter())
+            .map(|shelf| shelf.0.load(Relaxed));
+        slots.filter(|slots| *slots != CLOSED).sum()
+    }
+
+    pub(super) fn all(&self) -> &[Shelf; STRIPES] {
+        self.shelves
+            .get_or_init(|| Box::new(std::array::from_fn(|_| Shelf(AtomicUsize::new(CLOSED)))))
+    }
+}
