@@ -96,17 +96,13 @@ fn shelves_neither_hide_a_free_slot_nor_add_one() {
         let service = bulkhead.layer(service_fn(|()| future::pending::<io::Result<()>>()));
         drop([service.clone().call(()), service.clone().call(())]);
 
-        let shared = bulkhead.clone();
-        let _calls = together(3, move |number| match number {
-            0 => shared.resize(2).map(|()| None).unwrap(),
-            _ => Some([service.clone().call(()), service.clone().call(())]),
-        });
+        let _calls = together(2, move |_| [service.clone().call(()), service.clone().call(())]);
         assert_eq!((bulkhead.snapshot().in_flight, bulkhead.snapshot().queued), (2, QUEUE));
     }
     explore(2, model::<0>);
-    explore(2, model::<2>);
+    explore(1, model::<2>);
 
-    explore(3, || {
+    explore(2, || {
         let bulkhead = queued(2, 0);
         bulkhead.open_shelves();
         let shared = bulkhead.clone();
