@@ -1,0 +1,64 @@
+//! One attempt, and what was done to it.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project::pin_project;
+use tokio::time::Instant;
+use tower_service::Service;
+
+use super::{
+    Faulty, InjectedError,
+    rule::{Effect, Ending},
+};
+use crate::{
+    BoxError, Error, OnError,
+    plumbing::{Dispatch, Timer, after, opaque_debug},
+};
+
+/// The future of [`Faulty`].
+#[pin_project]
+#[must_use = "futures do nothing unless awaited"]
+pub struct ResponseFuture<S, Req, F> {
+    wait: Option<(Timer, Instant)>,
+    /// `None` if it hangs.
+    #[pin]
+    attempt: Option<Dispatch<S, Req, F>>,
+}
+
+opaque_debug!(ResponseFuture<S, Req, F>);
+
+impl<S, Req> ResponseFuture<S, Req, S::Future>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+{
+    pub(super) fn new(Faulty { inner, layer }: &mut Faulty<S>, request: Req) -> Self {
+        let now = Instant::now();
+        let Effect { wait, ending } = layer.draw(now);
+        let attempt = match ending {
+            Ending::Send if wait.is_zero() => Some(Dispatch::now(inner, request, &OnError::new())),
+            Ending::Send => Some(Dispatch::later(inner.clone(), request)),
+            Ending::Fail => Some(Dispatch::Refused(Error::new(InjectedError))),
+            Ending::Hang => None,
+        };
+        Self { wait: (!wait.is_zero()).then(|| (Timer::default(), after(now, wait))), attempt }
+    }
+}
+
+impl<S, Req> Future for ResponseFuture<S, Req, S::Future>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static>,
+{
+    type Output = Result<S::Response, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Some((timer, until)) = this.wait {
+            ready!(timer.poll_until(*until, cx));
+            *this.wait = None;
+        }
+        this.attempt.as_pin_mut().map_or(Poll::Pending, |attempt| attempt.poll(cx, &OnError::new()))
+    }
+}
