@@ -10,8 +10,8 @@ use crate::{
     setting::{Checked, require, require_factor, require_time},
 };
 
-const SHORTEST: Duration = Duration::from_millis(250);
-const LONGEST: Duration = Duration::from_secs(30);
+pub(super) const SHORTEST: Duration = Duration::from_millis(250);
+pub(super) const LONGEST: Duration = Duration::from_secs(30);
 
 /// How long an open breaker rejects calls before it sends a probe.
 ///
@@ -26,13 +26,13 @@ const LONGEST: Duration = Duration::from_secs(30);
 /// let cooldown = Cooldown::growing(Duration::from_secs(1), 2.0, Duration::from_secs(60));
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Cooldown(Option<Growth>);
+pub struct Cooldown(pub(super) Option<Growth>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Growth {
-    base: Duration,
-    factor: f64,
-    max: Duration,
+pub(super) struct Growth {
+    pub(super) base: Duration,
+    pub(super) factor: f64,
+    pub(super) max: Duration,
 }
 
 /// One spell of trouble, which may take several trips to end.

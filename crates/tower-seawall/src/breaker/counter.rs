@@ -79,7 +79,7 @@ impl Counter {
 
 /// The default rule's faults. An empty bucket is `None`.
 #[derive(Debug)]
-struct Bucket {
+pub(super) struct Bucket {
     faults: u32,
     /// When it was last empty.
     since: Instant,
@@ -87,9 +87,10 @@ struct Bucket {
 }
 
 impl Bucket {
-    const BRIM: u32 = 12;
+    pub(super) const BRIM: u32 = 12;
+    pub(super) const SUCCESS_DRAINS: u32 = 1;
     /// One reset connection fails every call on it at once, and is no outage.
-    const MUST_LAST: Duration = Duration::from_millis(100);
+    pub(super) const MUST_LAST: Duration = Duration::from_millis(100);
     const LEAK_EVERY: Duration = Duration::from_secs(30);
 
     fn add(slot: &mut Option<Self>, failed: bool, now: Instant) -> bool {
@@ -98,7 +99,8 @@ impl Bucket {
                 .saturating_duration_since(bucket.leaked)
                 .div_duration_f64(Self::LEAK_EVERY) as u32;
             bucket.leaked += Self::LEAK_EVERY * leaks;
-            bucket.faults = bucket.faults.saturating_sub(leaks.saturating_add((!failed).into()));
+            let drained = if failed { 0 } else { Self::SUCCESS_DRAINS };
+            bucket.faults = bucket.faults.saturating_sub(leaks.saturating_add(drained));
         }
         slot.take_if(|bucket| bucket.faults == 0);
         failed && {

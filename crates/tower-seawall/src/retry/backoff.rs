@@ -23,8 +23,8 @@ const DEFAULT_MAX: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug)]
 pub struct Backoff {
     curve: Curve,
-    max: Duration,
-    jitter: Jitter,
+    pub(super) max: Duration,
+    pub(super) jitter: Jitter,
 }
 
 #[derive(Clone)]
@@ -138,7 +138,7 @@ impl Backoff {
         delay.max(floor.saturating_add(spread))
     }
 
-    fn before_jitter(&self, failures: u32) -> Duration {
+    pub(super) fn before_jitter(&self, failures: u32) -> Duration {
         let wait = match &self.curve {
             Curve::Exponential { base, factor } => {
                 scale(*base, factor.powf(f64::from(failures.saturating_sub(1))))

@@ -104,9 +104,9 @@ fn millionths(tokens: f64) -> u64 {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct BudgetBuilder {
-    tokens: usize,
-    per_success: f64,
-    per_second: f64,
+    pub(super) tokens: usize,
+    pub(super) per_success: f64,
+    pub(super) per_second: f64,
 }
 
 impl BudgetBuilder {

@@ -1,0 +1,216 @@
+//! What a policy does, in plain words.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Counts, InvalidPolicy, Policies, Route,
+    blueprint::{Blueprint, Side},
+};
+use crate::words::{Time, count};
+
+/// What one policy does on a client, in plain words, and what is risky about it.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let policies: tower_seawall::Policies = r#"
+///     [defaults]
+///     timeout.attempt = "1s"
+///     retry = false
+///     breaker.trip = { consecutive = 1 }
+/// "#.parse()?;
+/// let explanation = &policies.explain()?[0];
+/// assert_eq!(explanation.longest_call, Some(Duration::from_secs(1)));
+/// assert!(explanation.warnings[0].contains("threshold of 1"));
+/// # Ok::<_, tower_seawall::BoxError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The policy's name.
+    pub name: Arc<str>,
+    /// The longest that a call which may be repeated waits for its response's head, unless the
+    /// dependency asks for longer waits. `None` is for ever.
+    pub longest_call: Option<Duration>,
+    /// The most attempts that one call can make.
+    pub most_attempts: u64,
+    /// Each topic, and its sentences. The wording is for people, and may change.
+    pub topics: Vec<(&'static str, String)>,
+    /// Settings that are valid, and yet tend to cause an incident or to make one worse.
+    pub warnings: Vec<&'static str>,
+}
+
+impl Policies {
+    /// Explains each policy, starting with the one for calls that match no route.
+    pub fn explain(&self) -> Result<Vec<Explanation>, InvalidPolicy> {
+        let plan = self.plan(Side::Client)?;
+        let mut routes = vec![Vec::new(); plan.policies.len()];
+        routes[0].push("calls that match no route".to_owned());
+        for &(route, policy) in &plan.routes {
+            routes[policy].push(describe_route(route));
+        }
+        let policies = plan.policies.iter().zip(routes);
+        Ok(policies.map(|((_, blueprint), routes)| blueprint.explain(&routes)).collect())
+    }
+}
+
+fn describe_route(Route { path, methods, idempotent, .. }: &Route) -> String {
+    let methods = methods.as_ref().map_or("any method on".to_owned(), |list| list.join(", "));
+    let repeats = match idempotent {
+        Some(true) => " (safe to repeat)",
+        Some(false) => " (not safe to repeat)",
+        None => "",
+    };
+    format!("{methods} {path}{repeats}")
+}
+
+impl Blueprint {
+    fn explain(&self, routes: &[String]) -> Explanation {
+        let takes = match routes {
+            [] => "Only the calls that ask for it by name.".to_owned(),
+            _ => format!("It takes {}.", routes.join("; ")),
+        };
+        let topics = vec![
+            ("calls", takes),
+            ("time", self.describe_time()),
+            ("load", self.describe_load()),
+            ("breaker", self.describe_breaker()),
+            ("bulkhead", self.describe_bulkhead()),
+        ];
+        Explanation {
+            name: self.name().clone(),
+            longest_call: self.longest_call(self.retry.plan.backoff.longest_total(self.retries())),
+            most_attempts: self.retry.plan.max_attempts.into(),
+            topics,
+            warnings: self.warnings(),
+        }
+    }
+
+    fn retries(&self) -> u32 {
+        self.retry.plan.max_attempts - 1
+    }
+
+    /// The limit on the whole call.
+    fn outer_limit(&self) -> Option<Duration> {
+        [self.total.map(|total| total.limit), self.deadline].into_iter().flatten().min()
+    }
+
+    /// The limit on each attempt. The default gives way to the total where there is no retry.
+    fn attempt_limit(&self) -> Option<Duration> {
+        let gives_way = self.retries() == 0 && self.total.is_some();
+        self.attempt.filter(|attempt| !(attempt.is_default && gives_way)).map(|it| it.limit)
+    }
+
+    fn queue_wait(&self) -> Duration {
+        let queue = self.bulkhead.settings;
+        if self.has_bulkhead && queue.room > 0 { queue.max_wait } else { Duration::ZERO }
+    }
+
+    /// The longest call, if its backoffs add up to `waits`.
+    fn longest_call(&self, waits: Duration) -> Option<Duration> {
+        let all_attempts = self.attempt_limit().map(|attempt| {
+            let each = attempt.saturating_add(self.queue_wait());
+            each.saturating_mul(self.retry.plan.max_attempts).saturating_add(waits)
+        });
+        [all_attempts, self.outer_limit()].into_iter().flatten().min()
+    }
+
+    fn describe_time(&self) -> String {
+        let plan = &self.retry.plan;
+        let backoffs = plan.backoff.longest_total(self.retries());
+        let Some(longest) = self.longest_call(backoffs) else {
+            return "A call can wait for ever.".to_owned();
+        };
+        let mut text = format!("A call waits at most {} for a response's head", Time(longest));
+        // A hint is a floor, and up to a tenth of it or one backoff goes on top as jitter.
+        let hints = plan.max_hint.saturating_add(plan.max_hint / 10).saturating_mul(self.retries());
+        if let Some(hinted) = self.longest_call(hints.saturating_add(backoffs))
+            && hinted > longest
+        {
+            text += &format!(", or {} if the dependency asks it to wait", Time(hinted));
+        }
+        text += ".";
+        if let Some(attempt) = self.attempt_limit() {
+            text += &format!(" Each attempt gets {}.", Time(attempt));
+        }
+        if let Some(deadline) = self.deadline {
+            text += &format!(" Even a body is cut off at {}.", Time(deadline));
+        }
+        if [self.attempt, self.total].iter().flatten().any(|limit| limit.is_default) {
+            text += " The limits that you have not set grow for an upload.";
+        }
+        text
+    }
+
+    fn describe_load(&self) -> String {
+        let (plan, retries) = (&self.retry.plan, self.retries());
+        if retries == 0 {
+            return "A failed call is not retried.".to_owned();
+        }
+        let budget = match (&plan.budget, &self.retry.own_budget) {
+            (_, Some(budget)) => budget.describe(),
+            (Some(_), None) => "A shared budget limits the retries.".to_owned(),
+            (None, None) => "No budget limits the retries.".to_owned(),
+        };
+        format!(
+            "Retries can multiply the load by {}: a call is sent again up to {}. {} {budget}",
+            plan.max_attempts,
+            count(retries as usize, "time"),
+            plan.backoff.describe(retries),
+        )
+    }
+
+    fn describe_breaker(&self) -> String {
+        if !self.has_breaker {
+            return "There is no breaker, so calls go on through an outage.".to_owned();
+        }
+        let settings = &self.breaker.settings;
+        let unit = match self.counts {
+            Counts::Attempts => "attempt",
+            Counts::Calls => "call",
+        };
+        let dry_run =
+            if settings.dry_run { " It is a dry run, so it rejects nothing." } else { "" };
+        format!("{} {}{dry_run}", settings.describe_trip(unit), settings.describe_recovery())
+    }
+
+    fn describe_bulkhead(&self) -> String {
+        if !self.has_bulkhead {
+            return "Any number of calls may be in flight.".to_owned();
+        }
+        let settings = self.bulkhead.settings;
+        let excess = match (settings.room, settings.max_wait) {
+            (0, _) => "Any more are rejected at once.".to_owned(),
+            (room, Duration::MAX) => format!("{room} more may wait, until their time runs out."),
+            (room, wait) => format!("{room} more may wait, for up to {}.", Time(wait)),
+        };
+        format!("Up to {} may be in flight. {excess}", count(settings.limit, "call"))
+    }
+
+    fn warnings(&self) -> Vec<&'static str> {
+        let (plan, retries) = (&self.retry.plan, self.retries());
+        let risks = [
+            (
+                self.has_breaker && self.breaker.settings.has_threshold_of_one(),
+                "The breaker has a threshold of 1, so one stray failure can shut out every call. \
+                 Raise breaker.trip, or leave it out.",
+            ),
+            (
+                retries > 0 && plan.backoff.keeps_callers_in_step(retries),
+                "Retries have no jitter, so callers who fail together come back together. Give \
+                 retry.backoff a base above zero, and jitter = \"full\".",
+            ),
+            (
+                retries > 0 && plan.budget.is_none() && self.retry.own_budget.is_none(),
+                "Retries have no budget, so they multiply the load for as long as an outage lasts. \
+                 Set retry.budget = true.",
+            ),
+            (
+                self.attempt.is_none() && self.outer_limit().is_none(),
+                "There is no timeout, so a dependency that hangs holds its callers for ever, and no \
+                 breaker sees it. Set timeout.attempt or timeout.total.",
+            ),
+        ];
+        risks.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+    }
+}
