@@ -50,6 +50,7 @@
 //! | `http`, `grpc` | The `http` and `grpc` forms of each layer, and `ServerLayer` |
 //! | `policy`, `config`, `schema` | `Policy`, routes, keys and the registry; the policy file; its JSON Schema |
 //! | `metrics` | Every policy reports to the `metrics` facade |
+//! | `fault` | A layer that injects errors, delays and hangs, for tests |
 //! | `hyper`, `reqwest` | Those clients' requests and errors |
 //! | `reqwest-middleware` | An adapter that keeps `client.get(url).send()` |
 //! | `axum`, `tonic` | Their bodies, and `?` on an [`Error`] in a handler |
@@ -61,6 +62,8 @@ pub mod bulkhead;
 pub mod context;
 pub mod event;
 pub mod fallback;
+#[cfg(feature = "fault")]
+pub mod fault;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 #[cfg(feature = "http")]
@@ -83,6 +86,8 @@ mod plumbing;
 mod protect;
 mod setting;
 mod tool_unavailable;
+#[cfg(feature = "config")]
+mod words;
 
 pub use breaker::CircuitBreakerLayer;
 pub use bulkhead::BulkheadLayer;

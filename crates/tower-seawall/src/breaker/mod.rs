@@ -28,6 +28,8 @@
 mod circuit;
 mod cooldown;
 mod counter;
+#[cfg(feature = "config")]
+mod describe;
 mod future;
 mod layer;
 mod machine;

@@ -15,12 +15,12 @@ const STEPS: u32 = 100;
 /// The recent calls that a [`Trip`](super::Trip) rule looks at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
-    span: Span,
-    minimum: usize,
+    pub(super) span: Span,
+    pub(super) minimum: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Span {
+pub(super) enum Span {
     Calls(usize),
     Time(Duration),
 }

@@ -30,6 +30,8 @@
 
 mod blueprint;
 #[cfg(feature = "config")]
+mod explain;
+#[cfg(feature = "config")]
 mod file;
 mod form;
 mod keys;
@@ -47,12 +49,12 @@ mod snapshot;
 #[cfg(feature = "http")]
 mod wire;
 
-#[cfg(feature = "config")]
-pub use self::file::FileError;
 #[cfg(feature = "metrics")]
 pub(crate) use self::measure::{Attempt, Family, Outcome};
 #[cfg(feature = "http")]
 pub use self::wire::UsePolicy;
+#[cfg(feature = "config")]
+pub use self::{explain::Explanation, file::FileError};
 pub use self::{
     form::{Form, FormRequest, FormResponse},
     latency::NoSuggestion,

@@ -222,6 +222,13 @@ impl Policy {
         Self { keys: None, ..self }
     }
 
+    /// Makes all jitter repeatable, for tests. It turns no pattern on.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.retry.builder = self.retry.builder.seed(seed);
+        self.breaker.builder = self.breaker.builder.seed(!seed);
+        self
+    }
+
     /// Whether the policy reports to the `metrics` facade. With the `metrics` feature it does by
     /// default. A reload does not change this.
     pub fn metrics(self, metrics: bool) -> Self {

@@ -20,6 +20,8 @@
 
 mod backoff;
 mod budget;
+#[cfg(feature = "config")]
+mod describe;
 mod future;
 mod layer;
 mod plan;
