@@ -1,0 +1,105 @@
+//! From a run's counts to its figures.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Timeline, tally::Calls, world::State};
+use crate::{
+    Case, Metric,
+    scenario::{Capacity, Pace},
+};
+
+/// What one run measured.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub(crate) figures: BTreeMap<Metric, f64>,
+    pub(crate) timeline: Timeline,
+    pub(crate) has_breaker: bool,
+}
+
+impl Outcome {
+    /// A figure, if this run has it. With no success there is no p99, for example.
+    pub fn figure(&self, metric: Metric) -> Option<f64> {
+        self.figures.get(&metric).copied()
+    }
+
+    pub(super) fn of(case: &Case, state: &mut State) -> Self {
+        state.breakers.finish(case.horizon(), &mut state.tally.timeline);
+        let figures =
+            Metric::ALL.iter().filter_map(|&metric| Some((metric, measure(metric, case, state)?)));
+        Self {
+            figures: figures.collect(),
+            timeline: state.tally.timeline.clone(),
+            has_breaker: !state.breakers.is_empty(),
+        }
+    }
+}
+
+fn measure(metric: Metric, case: &Case, State { server, tally, breakers }: &State) -> Option<f64> {
+    let calls = &tally.dependency;
+    let lost = (calls.started - calls.latency.len()) as f64;
+    let per_call = |count: f64| (calls.started > 0).then(|| count / calls.started as f64);
+    let latency = |quantile| (!calls.latency.is_empty()).then(|| calls.latency_at(quantile));
+    match metric {
+        Metric::Calls => Some(calls.started as f64),
+        Metric::Attempts => Some(tally.attempts as f64),
+        Metric::AttemptsPerCall => per_call(tally.attempts as f64),
+        Metric::Hits => Some(tally.hits as f64),
+        Metric::Lost => Some(lost),
+        Metric::LostShare => per_call(lost),
+        Metric::Back => time_to_recover(case, calls),
+        Metric::Goodput => Some(tally.successes_in_time as f64 / case.duration.as_secs_f64()),
+        Metric::CapacityUsed => {
+            let capacity = case.total_capacity().filter(|capacity| *capacity > 0.0)?;
+            Some(tally.successes_in_time as f64 / capacity)
+        }
+        Metric::P50 => latency(0.5),
+        Metric::P99 => latency(0.99),
+        Metric::P999 => latency(0.999),
+        Metric::NeighbourP99 => case.neighbour.map(|_| {
+            // Shedding the neighbour's calls must not pass for answering them quickly.
+            let Calls { started, latency, .. } = &tally.neighbour;
+            let quantile = 0.99 * *started as f64 / latency.len() as f64;
+            if quantile <= 1.0 { tally.neighbour.latency_at(quantile) } else { f64::INFINITY }
+        }),
+        Metric::Waves => {
+            matches!(case.dependency.capacity, Some(Capacity::Arrivals { collapse: Some(_), .. }))
+                .then_some(server.waves as f64)
+        }
+        Metric::Trips => Some(breakers.trips as f64),
+        Metric::ToTrip => {
+            let began = case.faults.iter().map(|fault| fault.span.start).min()?;
+            Some(seconds(breakers.first_trip?.saturating_sub(began)))
+        }
+        Metric::OpenGrowth => breakers.least_growth,
+    }
+}
+
+fn time_to_recover(case: &Case, calls: &Calls) -> Option<f64> {
+    let all_clear = case.all_clear()?;
+    let (recovered, last) = match case.clients.pace {
+        Pace::Closed { callers, until_success: true, .. } => {
+            (calls.latency.len() == u64::from(callers * case.clients.count), calls.last_success)
+        }
+        // Losses that stop only because the calls do are no recovery.
+        _ => {
+            let last_tenth = case.duration - (case.duration - all_clear) / 10;
+            (calls.open == 0 && calls.last_lost < Some(last_tenth), calls.last_lost)
+        }
+    };
+    Some(if recovered {
+        seconds(last.unwrap_or_default().saturating_sub(all_clear))
+    } else {
+        f64::INFINITY
+    })
+}
+
+/// Rounded as an expectation's time is, so that equal times compare equal.
+fn seconds(time: Duration) -> f64 {
+    time.as_millis() as f64 / 1e3
+}
+
+impl Calls {
+    fn latency_at(&self, quantile: f64) -> f64 {
+        seconds(Duration::from_millis(self.latency.value_at_quantile(quantile)))
+    }
+}

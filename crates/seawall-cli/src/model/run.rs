@@ -1,0 +1,129 @@
+//! Putting a run together, and seeing it to its end.
+
+use std::{sync::Arc, time::Duration};
+
+use rand::{Rng, SeedableRng};
+use tokio::{runtime, time::sleep_until};
+use tower_layer::Layer;
+use tower_seawall::{Error, Policy, context};
+use tower_service::Service;
+
+use super::{Link, Outcome, Random, callers::Client, tally::Target, world::World};
+use crate::{
+    Case, Strategy,
+    scenario::{Arrivals, Pace},
+};
+
+/// How often in a scenario's duration a run reports its progress, and looks whether it is over.
+const CHECKS: u32 = 100;
+
+/// Where a stack stands in a run.
+struct Place<'a> {
+    world: &'a Arc<World>,
+    target: Target,
+    /// Another stack calls this one.
+    is_inner: bool,
+    seed: u64,
+}
+
+impl Case {
+    /// Runs one strategy on a paused clock. The same seed gives the same outcome.
+    ///
+    /// # Panics
+    ///
+    /// If called from async code, since it starts a runtime of its own.
+    pub fn simulate(&self, strategy: Strategy, seed: u64) -> Outcome {
+        self.simulate_with_progress(strategy, seed, |_| {})
+    }
+
+    /// `progress` is told what fraction of the run is done.
+    pub(crate) fn simulate_with_progress(
+        &self,
+        strategy: Strategy,
+        seed: u64,
+        progress: impl FnMut(f64),
+    ) -> Outcome {
+        let policy = strategy.policy(self);
+        let stack = |inner, place: Place<'_>| match &policy {
+            None => inner,
+            Some(policy) if strategy == Strategy::Policy => place.protect(inner, policy),
+            Some(policy) if place.is_inner => oblivious(place.protect(inner, policy)),
+            Some(policy) => place.protect(inner, policy),
+        };
+        let runtime =
+            runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime
+            .expect("a runtime with no I/O needs nothing")
+            .block_on(self.run(seed, stack, progress))
+    }
+
+    /// Runs on the current runtime's clock, real or paused, with whatever layers `stack` puts around
+    /// each link. Their breakers are not watched.
+    pub async fn run_through(&self, seed: u64, stack: impl Fn(Link) -> Link) -> Outcome {
+        self.run(seed, |inner, _| stack(inner), |_| {}).await
+    }
+
+    async fn run(
+        &self,
+        seed: u64,
+        stack: impl Fn(Link, Place<'_>) -> Link,
+        mut progress: impl FnMut(f64),
+    ) -> Outcome {
+        let mut random = Random::seed_from_u64(seed);
+        let world = World::new(self, &mut random);
+        let mut link = world.dependency(&mut random);
+        let mut seeds = random.fork();
+        let mut stack = |inner, target, is_inner| {
+            stack(inner, Place { world: &world, target, is_inner, seed: seeds.next_u64() })
+        };
+        // The services along a chain are shared. Only the first stack is each client's own.
+        for _ in 1..self.dependency.depth.0 {
+            link = stack(link, Target::Dependency, true);
+        }
+        let mut client = |inner, target| Client {
+            world: world.clone(),
+            link: stack(inner, target, false),
+            target,
+        };
+        for _ in 0..self.clients.count {
+            let client = client(link.clone(), Target::Dependency);
+            client.start(self.clients.pace, self.clients.start_within, &mut random);
+        }
+        if let Some(neighbour) = self.neighbour {
+            let pace = Pace::Open { rate: neighbour.rate.0, arrivals: Arrivals::Even };
+            let client = client(world.neighbour(neighbour.latency.0), Target::Neighbour);
+            client.start(pace, Duration::ZERO, &mut random);
+        }
+
+        let mut now = Duration::ZERO;
+        while now < self.duration || (now < self.horizon() && world.state().tally.open_calls() > 0)
+        {
+            now = self.horizon().min(now + (self.duration / CHECKS).max(Duration::from_millis(1)));
+            sleep_until(world.start + now).await;
+            progress(now.div_duration_f64(self.duration).min(1.0));
+        }
+        Outcome::of(self, &mut world.state())
+    }
+}
+
+impl Place<'_> {
+    fn protect(&self, inner: Link, policy: &Policy) -> Link {
+        let layer = policy.clone().seed(self.seed).metrics(false).on_error();
+        let layer = layer.expect("the policy has been checked");
+        let has_breaker = layer.snapshot()[0].keys[0].breaker.is_some();
+        if has_breaker && self.target == Target::Dependency {
+            layer.breakers(policy.name()).iter().for_each(|(_, breaker)| self.world.watch(breaker));
+        }
+        let service = layer.layer(inner);
+        Link::new(move || service.clone().call(()))
+    }
+}
+
+/// Hides from the caller that `link` has given up, and from `link` the caller's deadline, as a
+/// service with an ordinary retry loop does.
+fn oblivious(link: Link) -> Link {
+    Link::new(move || {
+        let link = link.clone();
+        context::detached(async move { link.send().await.map_err(|_| Error::new("unavailable")) })
+    })
+}

@@ -1,0 +1,106 @@
+//! The running counts, whose size does not depend on the number of calls.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use super::Timeline;
+use crate::{Case, scenario::MOST_OPEN_CALLS};
+
+/// Which dependency a call is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Target {
+    Dependency,
+    Neighbour,
+}
+
+#[derive(Debug)]
+pub(super) struct Tally {
+    pub(super) dependency: Calls,
+    pub(super) neighbour: Calls,
+    pub(super) attempts: u64,
+    pub(super) hits: u64,
+    /// Successes before the scenario's duration was over.
+    pub(super) successes_in_time: u64,
+    pub(super) timeline: Timeline,
+}
+
+/// The calls to one dependency.
+#[derive(Debug)]
+pub(super) struct Calls {
+    pub(super) started: u64,
+    pub(super) open: u32,
+    pub(super) last_lost: Option<Duration>,
+    pub(super) last_success: Option<Duration>,
+    /// Of each success, in milliseconds.
+    pub(super) latency: Histogram<u64>,
+}
+
+impl Tally {
+    pub(super) fn new(case: &Case) -> Self {
+        let calls = || Calls {
+            started: 0,
+            open: 0,
+            last_lost: None,
+            last_success: None,
+            latency: Histogram::new_with_max(case.horizon().as_millis() as u64, 3)
+                .expect("the horizon is above 2 ms"),
+        };
+        Self {
+            dependency: calls(),
+            neighbour: calls(),
+            attempts: 0,
+            hits: 0,
+            successes_in_time: 0,
+            timeline: Timeline::new(case),
+        }
+    }
+
+    fn calls(&mut self, target: Target) -> &mut Calls {
+        match target {
+            Target::Dependency => &mut self.dependency,
+            Target::Neighbour => &mut self.neighbour,
+        }
+    }
+
+    pub(super) fn open_calls(&self) -> u32 {
+        self.dependency.open + self.neighbour.open
+    }
+
+    /// Counts a new call, and says whether it may go. One that may not is lost, as on a client that
+    /// has run out of sockets.
+    pub(super) fn begin(&mut self, target: Target, now: Duration) -> bool {
+        let has_room = self.open_calls() < MOST_OPEN_CALLS;
+        let calls = self.calls(target);
+        calls.started += 1;
+        if has_room {
+            calls.open += 1;
+        } else {
+            calls.last_lost = Some(now);
+        }
+        has_room
+    }
+
+    pub(super) fn attempt(&mut self, case: &Case, now: Duration) {
+        self.attempts += 1;
+        self.hits += u64::from(case.is_down(now));
+        self.timeline.count(|timeline| &mut timeline.load, now);
+    }
+
+    pub(super) fn fail(&mut self, target: Target, now: Duration) {
+        let calls = self.calls(target);
+        calls.open -= 1;
+        calls.last_lost = Some(now);
+    }
+
+    pub(super) fn succeed(&mut self, case: &Case, target: Target, began: Duration, now: Duration) {
+        let calls = self.calls(target);
+        calls.open -= 1;
+        calls.last_success = Some(now);
+        calls.latency.saturating_record((now - began).as_millis() as u64);
+        if target == Target::Dependency {
+            self.successes_in_time += u64::from(now < case.duration);
+            self.timeline.count(|timeline| &mut timeline.successes, now);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What the tasks of one run share, and the dependencies that they call.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use rand::{Rng, SeedableRng};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, sleep_until},
+};
+use tower_layer::Layer;
+use tower_seawall::{
+    CircuitBreakerLayer, Error,
+    fault::{Fault, FaultLayer},
+};
+use tower_service::Service;
+
+use super::{
+    Link, Random,
+    breakers::Breakers,
+    server::{Answer, Server},
+    tally::Tally,
+};
+use crate::{Case, scenario::Effect};
+
+#[derive(Debug)]
+pub(super) struct World {
+    pub(super) case: Case,
+    pub(super) start: Instant,
+    pool: Option<Arc<Semaphore>>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) server: Server,
+    pub(super) tally: Tally,
+    pub(super) breakers: Breakers,
+}
+
+/// An attempt that the server is working on, until it is answered or abandoned.
+struct InFlight(Arc<World>);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.state().server.in_flight -= 1;
+    }
+}
+
+impl World {
+    pub(super) fn new(case: &Case, random: &mut Random) -> Arc<Self> {
+        Arc::new(Self {
+            case: case.clone(),
+            pool: case.dependency.pool.map(|size| Arc::new(Semaphore::new(size.0 as usize))),
+            state: Mutex::new(State {
+                server: Server::new(case, random.fork()),
+                tally: Tally::new(case),
+                breakers: Breakers::default(),
+            }),
+            start: Instant::now(),
+        })
+    }
+
+    /// The time since the run began.
+    pub(super) fn now(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no task panics while it counts")
+    }
+
+    /// The dependency: the pool, then the counting of load, then the faults, then the server.
+    pub(super) fn dependency(self: &Arc<Self>, random: &mut Random) -> Link {
+        let faulty = self.faults(random.next_u64()).layer(self.server());
+        let world = self.clone();
+        self.pooled(Link::new(move || {
+            let (now, mut state) = (world.now(), world.state());
+            state.tally.attempt(&world.case, now);
+            state.server.arrive(&world.case, now);
+            drop(state);
+            faulty.clone().call(())
+        }))
+    }
+
+    pub(super) fn neighbour(&self, latency: Duration) -> Link {
+        self.pooled(Link::new(move || async move {
+            sleep(latency).await;
+            Ok(())
+        }))
+    }
+
+    fn server(self: &Arc<Self>) -> Link {
+        let world = self.clone();
+        Link::new(move || {
+            let Answer { at, served } = world.state().server.accept(&world.case, world.now());
+            let in_flight = InFlight(world.clone());
+            async move {
+                sleep_until(in_flight.0.start + at).await;
+                drop(in_flight);
+                if served { Ok(()) } else { Err(Error::new("overloaded")) }
+            }
+        })
+    }
+
+    fn faults(&self, seed: u64) -> FaultLayer {
+        let injected = self.case.faults.iter().filter_map(|fault| {
+            let injected = match fault.effect {
+                Effect::Error => Fault::error_after(self.case.dependency.latency.0),
+                Effect::Hang => Fault::hang(),
+                Effect::Slow(by) => Fault::delay(by),
+                Effect::Stall | Effect::Capacity(_) => return None,
+            };
+            Some(injected.share(fault.share).from(fault.span.start).until(fault.span.end))
+        });
+        let builder = injected.fold(FaultLayer::builder(), |builder, fault| builder.fault(fault));
+        builder.seed(seed).build().expect("the faults have been checked")
+    }
+
+    fn pooled(&self, link: Link) -> Link {
+        let Some(pool) = self.pool.clone() else { return link };
+        Link::new(move || {
+            let (pool, link) = (pool.clone(), link.clone());
+            async move {
+                let _connection = pool.acquire().await.expect("the pool is never closed");
+                link.send().await
+            }
+        })
+    }
+
+    /// Records every change of `breaker` from now on.
+    pub(super) fn watch(self: &Arc<Self>, breaker: &CircuitBreakerLayer) {
+        let (world, mut changes) = (self.clone(), breaker.subscribe());
+        let index = self.state().breakers.add();
+        tokio::spawn(async move {
+            while let Some(change) = changes.recv().await {
+                let State { breakers, tally, .. } = &mut *world.state();
+                breakers.change(index, change.to, change.time - world.start, &mut tally.timeline);
+            }
+        });
+    }
+}
