@@ -77,7 +77,7 @@ where
                 (Dispatch::later(inner.clone(), request), None, Some(Box::new(waiter)))
             }
             Admission::Full => {
-                (Dispatch::Refused(layer.slots.reject(ErrorKind::BulkheadFull)), None, None)
+                (Dispatch::refused(layer.slots.reject(ErrorKind::BulkheadFull)), None, None)
             }
         };
         Self { attempt, slot, waiter, protocol }
@@ -100,13 +100,16 @@ where
                 Ok(slot) => (*this.slot, waiter.timer) = (Some(slot), Timer::default()),
                 Err(rejection) => {
                     *this.waiter = None;
-                    this.attempt.set(Dispatch::Refused(rejection));
+                    this.attempt.set(Dispatch::refused(rejection));
                 }
             }
         }
         let limits = this.waiter.as_ref().map(|waiter| waiter.limits).unwrap_or_default();
         let outcome = ready!(limits.join(|| this.attempt.poll(cx, protocol)));
-        let slot = this.slot.take();
+        let mut slot = this.slot.take();
+        if let Some(slot) = &mut slot {
+            slot.head(|| protocol.classify(outcome.as_ref()));
+        }
         Poll::Ready(
             outcome.map(|response| protocol.hold(response, slot.expect("the call was admitted"))),
         )
