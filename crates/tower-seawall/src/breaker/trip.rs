@@ -14,8 +14,9 @@ pub(super) const MOST_REMEMBERED: usize = 1_000_000;
 /// When a closed breaker opens.
 ///
 /// The default measures the density of faults in a leaky bucket. A failure adds one; a success
-/// drains one, and so does each half minute. It trips at 12, once the faults have lasted 100 ms. That
-/// finds an outage in 12 calls at any rate, and ignores both noise and one reset connection.
+/// drains two, and each half minute drains one. It trips at 12, once the faults have lasted 100 ms.
+/// That finds an outage in 12 calls at any rate, and ignores noise, one reset connection, and a
+/// brownout in which most calls still succeed.
 ///
 /// Every other rule is exact: it trips on the outcome that meets it.
 ///

@@ -25,6 +25,8 @@ mod layer;
 mod service;
 mod traffic;
 
+#[cfg(feature = "config")]
+pub(crate) use self::delay::Kind;
 pub use self::{
     delay::Delay,
     future::ResponseFuture,

@@ -23,7 +23,7 @@ const DEFAULT_TOTAL: Duration = Duration::from_secs(30);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Side {
     Client,
-    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     Server,
 }
 

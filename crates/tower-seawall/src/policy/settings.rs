@@ -39,6 +39,7 @@ pub struct Policy {
     pub(super) rate_limit: Option<Rate>,
     pub(super) keys: Option<KeyLimits>,
     pub(super) tuning: Tuning,
+    #[cfg_attr(not(feature = "metrics"), allow(dead_code))]
     pub(super) metrics: bool,
 }
 
