@@ -217,6 +217,22 @@ async fn relapse_continues_the_outage_and_a_real_recovery_ends_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn each_relapse_about_doubles_the_default_cooldown() {
+    let breaker =
+        breaker_with(Trip::consecutive(1)).cooldown(Cooldown::default()).seed(1).build().unwrap();
+    let mut seen = Vec::new();
+    for _ in 0..7 {
+        feed(&breaker, 1, Step::FAIL).await;
+        seen.push(breaker.snapshot().retry_after.unwrap());
+        advance(*seen.last().unwrap()).await;
+        feed(&breaker, 5, Step::OK).await;
+    }
+    let doubles =
+        seen.windows(2).all(|two| (1.66..=2.0).contains(&two[1].div_duration_f64(two[0])));
+    assert!(doubles, "{seen:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn forced_states_last_until_a_reset() {
     let breaker = breaker_after(1);
     breaker.force_open();

@@ -32,6 +32,18 @@ async fn default_rule_ignores_one_reset_connection() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn default_rule_trips_only_when_over_two_thirds_fail() {
+    for (failures_per_success, trips) in [(2, false), (3, true)] {
+        let breaker = with(Trip::default());
+        for _ in 0..100 {
+            feed(&breaker, failures_per_success, FAIL).await;
+            feed(&breaker, 1, Step::OK).await;
+        }
+        assert_eq!(breaker.state() == State::Open, trips);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn default_rule_forgets_old_faults() {
     let breaker = with(Trip::default());
     feed(&breaker, 11, FAIL).await;

@@ -16,8 +16,9 @@ pub(super) const LONGEST: Duration = Duration::from_secs(30);
 /// How long an open breaker rejects calls before it sends a probe.
 ///
 /// The default is a tenth of the outage's age, from 250 ms to 30 s, with jitter: a blip costs little
-/// more than itself, and a long outage gets few probes. A trip after only a few successes continues
-/// the same outage. A `Duration` converts to a fixed cooldown.
+/// more than itself, and a long outage gets few probes. A trip after only a few successes is a
+/// relapse: it continues the same outage, and each relapse waits about twice as long as the one
+/// before. A `Duration` converts to a fixed cooldown.
 ///
 /// ```
 /// use std::time::Duration;
@@ -41,6 +42,14 @@ pub(super) struct Outage {
     pub(super) began: Instant,
     /// Probes that have failed since the last trip.
     pub(super) failed_probes: u32,
+    /// The cooldown that followed the last trip.
+    pub(super) last_trip_cooldown: Duration,
+}
+
+impl Outage {
+    pub(super) fn new(began: Instant) -> Self {
+        Self { began, failed_probes: 0, last_trip_cooldown: Duration::ZERO }
+    }
 }
 
 impl Cooldown {
@@ -61,7 +70,12 @@ impl Cooldown {
             }
             None => {
                 let tenth = now.saturating_duration_since(outage.began) / 10;
-                let longest = scale(tenth, 1.1).clamp(scale(SHORTEST, 1.2), LONGEST);
+                // A failed probe costs the dependency one attempt. A relapse costs it the full load.
+                let relapse = match outage.failed_probes {
+                    0 => outage.last_trip_cooldown.saturating_mul(2),
+                    _ => Duration::ZERO,
+                };
+                let longest = scale(tenth, 1.1).max(relapse).clamp(scale(SHORTEST, 1.2), LONGEST);
                 random.random_range(scale(longest, 1.0 / 1.2).max(SHORTEST)..=longest)
             }
         }

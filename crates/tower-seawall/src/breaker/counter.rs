@@ -88,7 +88,9 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub(super) const BRIM: u32 = 12;
-    pub(super) const SUCCESS_DRAINS: u32 = 1;
+    /// So it fills only while over two thirds of attempts fail. Below that, an open breaker would
+    /// lose more calls than the dependency does.
+    pub(super) const SUCCESS_DRAINS: u32 = 2;
     /// One reset connection fails every call on it at once, and is no outage.
     pub(super) const MUST_LAST: Duration = Duration::from_millis(100);
     const LEAK_EVERY: Duration = Duration::from_secs(30);

@@ -195,8 +195,8 @@ impl Machine {
         let reason = counters
             .iter_mut()
             .find_map(|counter| counter.add(sample, now).then(|| counter.rule.reason()))?;
-        let began = recovering.map_or(now, |recovery| recovery.outage.began);
-        self.open(Outage { began, failed_probes: 0 }, reason, now)
+        let outage = recovering.map_or(Outage::new(now), |recovery| recovery.outage);
+        self.open(Outage { failed_probes: 0, ..outage }, reason, now)
     }
 
     fn judge_probe(&mut self, id: u32, failed: Option<bool>, now: Instant) -> Option<Transition> {
@@ -217,9 +217,12 @@ impl Machine {
         self.enter(closed(&self.settings.trip, Some(recovery)), Reason::ProbesSucceeded, now)
     }
 
-    fn open(&mut self, outage: Outage, reason: Reason, now: Instant) -> Option<Transition> {
-        let until = after(now, self.settings.cooldown.length(outage, now, &mut self.random));
-        self.enter(Phase::Open { outage, until }, reason, now)
+    fn open(&mut self, mut outage: Outage, reason: Reason, now: Instant) -> Option<Transition> {
+        let cooldown = self.settings.cooldown.length(outage, now, &mut self.random);
+        if outage.failed_probes == 0 {
+            outage.last_trip_cooldown = cooldown;
+        }
+        self.enter(Phase::Open { outage, until: after(now, cooldown) }, reason, now)
     }
 
     pub(super) fn force_open(&mut self, now: Instant) -> Option<Transition> {
