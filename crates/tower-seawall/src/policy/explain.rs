@@ -6,7 +6,10 @@ use super::{
     Counts, InvalidPolicy, Policies, Route,
     blueprint::{Blueprint, Side},
 };
-use crate::words::{Time, count};
+use crate::{
+    hedge::Kind,
+    words::{Percent, Time, count},
+};
 
 /// What one policy does on a client, in plain words, and what is risky about it.
 ///
@@ -70,17 +73,19 @@ impl Blueprint {
             [] => "Only the calls that ask for it by name.".to_owned(),
             _ => format!("It takes {}.", routes.join("; ")),
         };
-        let topics = vec![
+        let mut topics = vec![
             ("calls", takes),
             ("time", self.describe_time()),
             ("load", self.describe_load()),
             ("breaker", self.describe_breaker()),
             ("bulkhead", self.describe_bulkhead()),
         ];
+        topics.extend(self.describe_hedge().map(|words| ("hedge", words)));
+        topics.extend(self.describe_rate_limit().map(|words| ("rate limit", words)));
         Explanation {
             name: self.name().clone(),
             longest_call: self.longest_call(self.retry.plan.backoff.longest_total(self.retries())),
-            most_attempts: self.retry.plan.max_attempts.into(),
+            most_attempts: self.most_attempts(),
             topics,
             warnings: self.warnings(),
         }
@@ -88,6 +93,11 @@ impl Blueprint {
 
     fn retries(&self) -> u32 {
         self.retry.plan.max_attempts - 1
+    }
+
+    /// A hedge can double each attempt.
+    fn most_attempts(&self) -> u64 {
+        u64::from(self.retry.plan.max_attempts) << u8::from(self.hedge.is_some())
     }
 
     /// The limit on the whole call.
@@ -101,15 +111,20 @@ impl Blueprint {
         self.attempt.filter(|attempt| !(attempt.is_default && gives_way)).map(|it| it.limit)
     }
 
-    fn queue_wait(&self) -> Duration {
+    /// The longest that an attempt waits for a token and a slot.
+    fn admission_wait(&self) -> Duration {
         let queue = self.bulkhead.settings;
-        if self.has_bulkhead && queue.room > 0 { queue.max_wait } else { Duration::ZERO }
+        let slot =
+            if self.has_bulkhead && queue.room > 0 { queue.max_wait } else { Duration::ZERO };
+        self.rate_limit.map_or(slot, |rate| rate.max_wait.saturating_add(slot))
     }
 
     /// The longest call, if its backoffs add up to `waits`.
     fn longest_call(&self, waits: Duration) -> Option<Duration> {
         let all_attempts = self.attempt_limit().map(|attempt| {
-            let each = attempt.saturating_add(self.queue_wait());
+            let alone = attempt.saturating_add(self.admission_wait());
+            // A hedge may be held back until just before the first attempt ends.
+            let each = alone.saturating_mul(if self.hedge.is_some() { 2 } else { 1 });
             each.saturating_mul(self.retry.plan.max_attempts).saturating_add(waits)
         });
         [all_attempts, self.outer_limit()].into_iter().flatten().min()
@@ -144,20 +159,56 @@ impl Blueprint {
 
     fn describe_load(&self) -> String {
         let (plan, retries) = (&self.retry.plan, self.retries());
-        if retries == 0 {
-            return "A failed call is not retried.".to_owned();
-        }
+        let extra = match (retries, self.hedge) {
+            (0, None) => return "It adds none: a failed call is not retried.".to_owned(),
+            (0, Some(_)) => "Hedges",
+            (_, None) => "Retries",
+            (_, Some(_)) => "Retries and hedges",
+        };
+        let retrying = match retries {
+            0 => "A failed call is not retried.".to_owned(),
+            _ => format!(
+                "A failed call gets up to {} more. {}",
+                count(retries as usize, "attempt"),
+                plan.backoff.describe(retries)
+            ),
+        };
         let budget = match (&plan.budget, &self.retry.own_budget) {
             (_, Some(budget)) => budget.describe(),
-            (Some(_), None) => "A shared budget limits the retries.".to_owned(),
-            (None, None) => "No budget limits the retries.".to_owned(),
+            (Some(_), None) => "A shared budget limits them.".to_owned(),
+            (None, None) => "No budget limits them.".to_owned(),
         };
-        format!(
-            "Retries can multiply the load by {}: a call is sent again up to {}. {} {budget}",
-            plan.max_attempts,
-            count(retries as usize, "time"),
-            plan.backoff.describe(retries),
-        )
+        format!("{extra} can multiply the load by {}. {budget} {retrying}", self.most_attempts())
+    }
+
+    fn describe_hedge(&self) -> Option<String> {
+        let when = match self.hedge?.0 {
+            Kind::Fixed(delay) => format!("has taken {}", Time(delay)),
+            Kind::Percentile(share) => format!("is slower than {} of recent ones", Percent(share)),
+        };
+        Some(format!(
+            "When an idempotent attempt {when}, a second goes beside it, and the first good answer \
+             wins. Hedges stop while nothing is being answered."
+        ))
+    }
+
+    fn describe_rate_limit(&self) -> Option<String> {
+        let rate = self.rate_limit?;
+        let excess = match rate.max_wait {
+            Duration::ZERO => "is rejected at once".to_owned(),
+            wait => format!("waits for up to {}, or else is rejected", Time(wait)),
+        };
+        let pause = match rate.longest_pause {
+            Duration::ZERO => String::new(),
+            pause => format!(" The dependency can pause all calls for up to {}.", Time(pause)),
+        };
+        Some(format!(
+            "Attempts may spend {} every {}, and save up {} for a burst. One that finds too few \
+             {excess}.{pause}",
+            count(rate.tokens as usize, "token"),
+            Time(rate.per),
+            rate.burst,
+        ))
     }
 
     fn describe_breaker(&self) -> String {
@@ -184,7 +235,14 @@ impl Blueprint {
             (room, Duration::MAX) => format!("{room} more may wait, until their time runs out."),
             (room, wait) => format!("{room} more may wait, for up to {}.", Time(wait)),
         };
-        format!("Up to {} may be in flight. {excess}", count(settings.limit, "call"))
+        match settings.adaptive {
+            None => format!("Up to {} may be in flight. {excess}", count(settings.limit, "call")),
+            Some((floor, ceiling)) => format!(
+                "The limit on calls in flight starts at {}, and follows latency and overload \
+                 between {floor} and {ceiling}. {excess}",
+                settings.limit.clamp(floor, ceiling)
+            ),
+        }
     }
 
     fn warnings(&self) -> Vec<&'static str> {
@@ -201,9 +259,11 @@ impl Blueprint {
                  retry.backoff a base above zero, and jitter = \"full\".",
             ),
             (
-                retries > 0 && plan.budget.is_none() && self.retry.own_budget.is_none(),
-                "Retries have no budget, so they multiply the load for as long as an outage lasts. \
-                 Set retry.budget = true.",
+                self.most_attempts() > 1
+                    && plan.budget.is_none()
+                    && self.retry.own_budget.is_none(),
+                "Extra attempts have no budget, so they multiply the load for as long as the trouble \
+                 lasts. Set retry.budget = true.",
             ),
             (
                 self.attempt.is_none() && self.outer_limit().is_none(),
