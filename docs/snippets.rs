@@ -19,4 +19,5 @@ pages! {
     patterns = "patterns.md",
     policies = "policies.md",
     servers = "servers.md",
+    simulator = "simulator.md",
 }
