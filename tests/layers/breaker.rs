@@ -217,19 +217,23 @@ async fn relapse_continues_the_outage_and_a_real_recovery_ends_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_relapse_about_doubles_the_default_cooldown() {
+async fn each_relapse_about_doubles_the_cooldown_up_to_a_third_of_the_outage() {
     let breaker =
         breaker_with(Trip::consecutive(1)).cooldown(Cooldown::default()).seed(1).build().unwrap();
-    let mut seen = Vec::new();
-    for _ in 0..7 {
-        feed(&breaker, 1, Step::FAIL).await;
-        seen.push(breaker.snapshot().retry_after.unwrap());
-        advance(*seen.last().unwrap()).await;
+    feed(&breaker, 1, Step::FAIL).await;
+    let began = tokio::time::Instant::now();
+    advance(secs(10)).await;
+    let mut last = None;
+    for _ in 0..8 {
         feed(&breaker, 5, Step::OK).await;
+        feed(&breaker, 1, Step::FAIL).await;
+        let cooldown = breaker.snapshot().retry_after.unwrap();
+        if let Some(last) = last.replace(cooldown) {
+            let longest = (last * 2).min(began.elapsed() / 3);
+            assert!((0.83..=1.0).contains(&cooldown.div_duration_f64(longest)), "{cooldown:?}");
+        }
+        advance(cooldown).await;
     }
-    let doubles =
-        seen.windows(2).all(|two| (1.66..=2.0).contains(&two[1].div_duration_f64(two[0])));
-    assert!(doubles, "{seen:?}");
 }
 
 #[tokio::test(start_paused = true)]

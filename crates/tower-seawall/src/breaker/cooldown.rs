@@ -18,7 +18,7 @@ pub(super) const LONGEST: Duration = Duration::from_secs(30);
 /// The default is a tenth of the outage's age, from 250 ms to 30 s, with jitter: a blip costs little
 /// more than itself, and a long outage gets few probes. A trip after only a few successes is a
 /// relapse: it continues the same outage, and each relapse waits about twice as long as the one
-/// before. A `Duration` converts to a fixed cooldown.
+/// before, up to a third of the outage's age. A `Duration` converts to a fixed cooldown.
 ///
 /// ```
 /// use std::time::Duration;
@@ -69,13 +69,14 @@ impl Cooldown {
                 scale(base, factor.powf(outage.failed_probes.into())).clamp(base, max)
             }
             None => {
-                let tenth = now.saturating_duration_since(outage.began) / 10;
+                let age = now.saturating_duration_since(outage.began);
                 // A failed probe costs the dependency one attempt. A relapse costs it the full load.
                 let relapse = match outage.failed_probes {
-                    0 => outage.last_trip_cooldown.saturating_mul(2),
+                    0 => outage.last_trip_cooldown.saturating_mul(2).min(age / 3),
                     _ => Duration::ZERO,
                 };
-                let longest = scale(tenth, 1.1).max(relapse).clamp(scale(SHORTEST, 1.2), LONGEST);
+                let longest =
+                    scale(age / 10, 1.1).max(relapse).clamp(scale(SHORTEST, 1.2), LONGEST);
                 random.random_range(scale(longest, 1.0 / 1.2).max(SHORTEST)..=longest)
             }
         }
