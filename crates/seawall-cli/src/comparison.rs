@@ -1,7 +1,13 @@
 //! Every strategy on every seed, and what became of the expectations.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    ops::RangeInclusive,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::{Case, Metric, Outcome, Scenario, Strategy, scenario::Expectation};
@@ -43,27 +49,25 @@ pub struct Finding {
 }
 
 impl<'a> Comparison<'a> {
-    /// Runs every strategy on each of `seeds`. `progress` is told what fraction is done.
+    /// Runs every strategy on each of `seeds`, on all cores. `progress` is told, from any thread,
+    /// what fraction is done.
     ///
     /// # Panics
     ///
-    /// If `seeds` is empty, or if called from async code.
+    /// If `seeds` is empty.
     pub fn run(
         scenario: &'a Scenario,
         seeds: RangeInclusive<u64>,
-        mut progress: impl FnMut(f64),
+        progress: impl Fn(f64) + Sync,
     ) -> Self {
         let runs = scenario.cases().len() * Strategy::ALL.len() * seeds.clone().count();
-        let mut done = 0.0;
-        let cases = scenario.cases().iter().map(|case| {
-            Compared::new(case, Strategy::ALL, &seeds, |strategy, seed| {
-                let report = |part| progress((done + part) / runs as f64);
-                let outcome = case.simulate_with_progress(strategy, seed, report);
-                done += 1.0;
-                outcome
-            })
-        });
-        Self { scenario, cases: cases.collect(), seeds }
+        let percents_done = AtomicU64::new(0);
+        let advance = |percent| {
+            let done = percents_done.fetch_add(percent, Relaxed) + percent;
+            progress(done as f64 / 100.0 / runs as f64);
+        };
+        let compare = |case| Compared::new(case, &Strategy::ALL, &seeds, &advance);
+        Self { scenario, cases: scenario.cases().iter().map(compare).collect(), seeds }
     }
 
     /// How each expectation fared.
@@ -77,31 +81,32 @@ impl Case {
     ///
     /// # Panics
     ///
-    /// If `seeds` is empty, or if called from async code.
+    /// If `seeds` is empty.
     pub fn verify(&self, seeds: RangeInclusive<u64>) -> Vec<Finding> {
         let is_named = |strategy: &Strategy| {
             let names = |it: &Expectation| it.strategy == *strategy || it.times == Some(*strategy);
             self.expectations.iter().any(names)
         };
-        let named = Strategy::ALL.into_iter().filter(is_named);
-        Compared::new(self, named, &seeds, |strategy, seed| self.simulate(strategy, seed)).findings
+        let named: Vec<_> = Strategy::ALL.into_iter().filter(is_named).collect();
+        Compared::new(self, &named, &seeds, &|_| {}).findings
     }
 }
 
 impl<'a> Compared<'a> {
     fn new(
         case: &'a Case,
-        strategies: impl IntoIterator<Item = Strategy>,
+        strategies: &[Strategy],
         seeds: &RangeInclusive<u64>,
-        mut simulate: impl FnMut(Strategy, u64) -> Outcome,
+        advance: &(impl Fn(u64) + Sync),
     ) -> Self {
-        let run = |strategy| {
-            let mut outcomes = seeds.clone().map(|seed| simulate(strategy, seed));
-            let first = outcomes.next().expect("there is a seed");
-            let figures = [first.figures.clone()].into_iter().chain(outcomes.map(|it| it.figures));
-            (strategy, Runs { figures: figures.collect(), first })
+        let run = |&strategy| {
+            let simulate = |seed| case.simulate_with_progress(strategy, seed, advance);
+            let outcomes: Vec<_> = seeds.clone().into_par_iter().map(simulate).collect();
+            let figures = outcomes.iter().map(|outcome| outcome.figures.clone()).collect();
+            let first = outcomes.into_iter().next().expect("there is a seed");
+            (strategy, Runs { first, figures })
         };
-        let strategies = strategies.into_iter().map(run).collect();
+        let strategies = strategies.par_iter().map(run).collect();
         let judge = |expectation| Finding::new(expectation, &strategies, seeds.clone());
         Self { case, findings: case.expectations.iter().map(judge).collect(), strategies }
     }
@@ -152,10 +157,10 @@ impl Finding {
     }
 }
 
-impl std::fmt::Display for Finding {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { expected, met, worst, seed } = self;
-        let verdict = if *met { "met" } else { "MISSED" };
-        write!(f, "{verdict:6} {expected} (worst: {worst}, on seed {seed})")
+        let verdict = if *met { "[met]" } else { "[MISSED]" };
+        write!(f, "{verdict:8} {expected} (worst: {worst}, on seed {seed})")
     }
 }

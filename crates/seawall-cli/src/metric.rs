@@ -83,7 +83,7 @@ impl Metric {
     pub fn show(self, value: f64) -> String {
         match self.unit() {
             _ if value.is_infinite() => "never".to_owned(),
-            Unit::Count if value.fract() == 0.0 || value >= 100.0 => {
+            Unit::Count | Unit::Ratio if value.fract() == 0.0 || value >= 100.0 => {
                 indicatif::HumanCount(value.round() as u64).to_string()
             }
             Unit::Count => format!("{value:.1}"),

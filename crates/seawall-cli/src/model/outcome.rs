@@ -23,7 +23,10 @@ impl Outcome {
     }
 
     pub(super) fn of(case: &Case, state: &mut State) -> Self {
-        state.breakers.finish(case.horizon(), &mut state.tally.timeline);
+        // A breaker that nobody calls any more keeps its state, which then says nothing.
+        let Calls { open, last_lost, last_success, .. } = state.tally.dependency;
+        let last_call = last_lost.max(last_success).filter(|_| open == 0);
+        state.breakers.finish(last_call.unwrap_or(case.horizon()), &mut state.tally.timeline);
         let figures =
             Metric::ALL.iter().filter_map(|&metric| Some((metric, measure(metric, case, state)?)));
         Self {

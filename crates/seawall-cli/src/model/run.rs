@@ -36,12 +36,12 @@ impl Case {
         self.simulate_with_progress(strategy, seed, |_| {})
     }
 
-    /// `progress` is told what fraction of the run is done.
+    /// `advance` is told each time that some more percent of the run are done.
     pub(crate) fn simulate_with_progress(
         &self,
         strategy: Strategy,
         seed: u64,
-        progress: impl FnMut(f64),
+        advance: impl Fn(u64),
     ) -> Outcome {
         let policy = strategy.policy(self);
         let stack = |inner, place: Place<'_>| match &policy {
@@ -54,7 +54,7 @@ impl Case {
             runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime
             .expect("a runtime with no I/O needs nothing")
-            .block_on(self.run(seed, stack, progress))
+            .block_on(self.run(seed, stack, advance))
     }
 
     /// Runs on the current runtime's clock, real or paused, with whatever layers `stack` puts around
@@ -67,7 +67,7 @@ impl Case {
         &self,
         seed: u64,
         stack: impl Fn(Link, Place<'_>) -> Link,
-        mut progress: impl FnMut(f64),
+        advance: impl Fn(u64),
     ) -> Outcome {
         let mut random = Random::seed_from_u64(seed);
         let world = World::new(self, &mut random);
@@ -95,12 +95,13 @@ impl Case {
             client.start(pace, Duration::ZERO, &mut random);
         }
 
-        let mut now = Duration::ZERO;
+        let (mut now, mut reported) = (Duration::ZERO, 0);
         while now < self.duration || (now < self.horizon() && world.state().tally.open_calls() > 0)
         {
             now = self.horizon().min(now + (self.duration / CHECKS).max(Duration::from_millis(1)));
             sleep_until(world.start + now).await;
-            progress(now.div_duration_f64(self.duration).min(1.0));
+            let percent = (100.0 * now.div_duration_f64(self.duration).min(1.0)) as u64;
+            advance(percent - std::mem::replace(&mut reported, percent));
         }
         Outcome::of(self, &mut world.state())
     }

@@ -14,7 +14,7 @@ type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
 
 const WIDTH: u32 = 1100;
 const LEGEND_HEIGHT: u32 = 30;
-const ROW_HEIGHT: u32 = 150;
+const ROW_HEIGHT: u32 = 160;
 const BREAKER_HEIGHT: u32 = 100;
 const FONT: (&str, u32) = ("sans-serif", 15);
 const TITLE_FONT: (&str, u32) = ("sans-serif", 18);
@@ -127,7 +127,9 @@ fn axes<'a, 'b>(
 }
 
 fn fill(chart: &mut Chart<'_, '_>, timeline: &Timeline, series: &[f64], colour: RGBColor) -> Drawn {
-    chart.draw_series(AreaSeries::new(steps(timeline, series), 0.0, colour)).map(drop)
+    // Without its outline, a wave narrower than a pixel would vanish.
+    let area = AreaSeries::new(steps(timeline, series), 0.0, colour).border_style(colour);
+    chart.draw_series(area).map(drop)
 }
 
 /// The corners of `series` as a staircase, since each value holds for a whole step.
