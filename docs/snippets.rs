@@ -18,6 +18,7 @@ pages! {
     observability = "observability.md",
     patterns = "patterns.md",
     policies = "policies.md",
+    queue = "queue.md",
     servers = "servers.md",
     simulator = "simulator.md",
 }

@@ -1,14 +1,6 @@
 //! The state machine, shared between threads.
 
-use std::{
-    collections::VecDeque,
-    mem,
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -20,7 +12,11 @@ use crate::{
     Error, ErrorKind, Health,
     context::Mark,
     event::{Event, Publisher, Reporter},
-    plumbing::lock,
+    plumbing::{
+        Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        lock,
+    },
 };
 
 /// How many state changes may wait for a slow listener or subscriber.
@@ -112,7 +108,7 @@ impl Circuit {
             (Err(wait), false) => {
                 let mut rejection = Error::rejection(ErrorKind::CircuitOpen, wait);
                 rejection.give_up();
-                Mark::set_current(true);
+                Mark::set_current();
                 Err(self.reporter.reject(rejection))
             }
         }

@@ -23,7 +23,7 @@ mod delay;
 mod future;
 mod layer;
 mod service;
-mod traffic;
+pub(crate) mod traffic;
 
 #[cfg(feature = "config")]
 pub(crate) use self::delay::Kind;

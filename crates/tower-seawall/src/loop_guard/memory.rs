@@ -1,9 +1,6 @@
 //! The streaks, shared between threads.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -11,7 +8,16 @@ use super::{
     fingerprint::Fingerprints,
     streaks::{Settings, Streaks},
 };
-use crate::{Error, context::Mark, event::Reporter, plumbing::lock};
+use crate::{
+    Error,
+    context::Mark,
+    event::Reporter,
+    plumbing::{
+        Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        lock,
+    },
+};
 
 #[derive(Debug)]
 pub(super) struct Memory {
@@ -42,7 +48,7 @@ impl Memory {
         let Some(refusal) = lock(&self.streaks).refusal(call, Instant::now()) else {
             return Ok(());
         };
-        Mark::set_current(true);
+        Mark::set_current();
         Err(self.reporter.reject(refusal))
     }
 

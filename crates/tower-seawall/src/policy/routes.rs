@@ -6,7 +6,7 @@ use matchit::{InsertError, Router};
 
 use crate::{
     InvalidSetting,
-    setting::{Checked, invalid, require},
+    setting::{Checked, require},
 };
 
 /// HTTP's methods and WebDAV's. Any other is far more likely to be a typing error.
@@ -152,7 +152,7 @@ fn router(
                     }
                     other => format!("a path such as \"/crm/{{id}}\" ({other})"),
                 };
-                (index, invalid("path", &route.path, advice))
+                (index, InvalidSetting::new("path", &route.path, advice))
             })?;
         }
     }

@@ -21,7 +21,7 @@ use crate::{
     },
     rate_limit::Rate,
     retry::{Backoff, Budget, BudgetBuilder},
-    setting::{Checked, invalid},
+    setting::{Checked, InvalidSetting},
 };
 
 /// The name of the policy in `[defaults]`.
@@ -93,7 +93,7 @@ fn limit(value: Option<Switch<Time>>) -> Limit {
 fn amount<T>(field: &'static str, value: Option<Switch<T>>) -> Checked<Option<T>> {
     match value {
         None | Some(Switch::Flag(false)) => Ok(None),
-        Some(Switch::Flag(true)) => Err(invalid(field, true, "an amount, or false")),
+        Some(Switch::Flag(true)) => Err(InvalidSetting::new(field, true, "an amount, or false")),
         Some(Switch::Set(amount)) => Ok(Some(amount)),
     }
 }
@@ -179,7 +179,7 @@ impl BreakerTable {
         let rules = self.trip.iter().flat_map(|trip| trip.as_slice()).map(TripTable::to_trip);
         let trip = rules.collect::<Checked<Vec<_>>>()?.into_iter().reduce(Trip::or);
         if self.trip.is_some() && trip.is_none() {
-            return Err(invalid(
+            return Err(InvalidSetting::new(
                 "breaker.trip",
                 format_args!("empty"),
                 "one rule or more, or breaker = false",
@@ -233,7 +233,11 @@ impl TripTable {
             _ => {
                 let advice = "consecutive alone, failures with within, or else rate or average_over with one of calls \
                               and within; to combine rules, list them";
-                return Err(invalid("breaker.trip", format_args!("not one whole rule"), advice));
+                return Err(InvalidSetting::new(
+                    "breaker.trip",
+                    format_args!("not one whole rule"),
+                    advice,
+                ));
             }
         })
     }
@@ -246,7 +250,7 @@ impl CooldownTable {
             (Some(base), factor, Some(max)) => {
                 Ok(Cooldown::growing(base, factor.unwrap_or(2.0), max))
             }
-            _ => Err(invalid(
+            _ => Err(InvalidSetting::new(
                 "breaker.cooldown",
                 format_args!("incomplete"),
                 "both base and max, or one fixed time",
@@ -277,17 +281,24 @@ impl HedgeTable {
         match (time(self.after), self.percentile) {
             (Some(after), None) => Ok(Delay::fixed(after)),
             (None, Some(percentile)) => Ok(Delay::percentile(percentile)),
-            _ => {
-                Err(invalid("hedge", format_args!("not one delay"), "one of after and percentile"))
-            }
+            _ => Err(InvalidSetting::new(
+                "hedge",
+                format_args!("not one delay"),
+                "one of after and percentile",
+            )),
         }
     }
 }
 
 impl RateTable {
     fn into_rate(self) -> Checked<Rate> {
-        let missing =
-            || invalid("rate_limit.rate", format_args!("missing"), "the tokens for each period");
+        let missing = || {
+            InvalidSetting::new(
+                "rate_limit.rate",
+                format_args!("missing"),
+                "the tokens for each period",
+            )
+        };
         Ok(Rate::new(
             self.rate.ok_or_else(missing)?,
             time(self.per).unwrap_or(Duration::from_secs(1)),
