@@ -56,7 +56,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if let Some((timer, until)) = this.wait {
-            ready!(timer.poll_until(*until, cx));
+            ready!(timer.poll_until((*until).into(), cx));
             *this.wait = None;
         }
         this.attempt.as_pin_mut().map_or(Poll::Pending, |attempt| attempt.poll(cx, &OnError::new()))
