@@ -100,7 +100,7 @@ impl Rule {
                 for seen in history {
                     let leaks = (seen.at - leaked) / 30_000;
                     (faults, leaked) = (
-                        faults.saturating_sub(leaks + u64::from(!seen.failed)),
+                        faults.saturating_sub(leaks + 2 * u64::from(!seen.failed)),
                         leaked + leaks * 30_000,
                     );
                     if faults == 0 {
@@ -227,7 +227,7 @@ fn rules() -> impl Strategy<Value = Rule> {
 }
 
 fn ops() -> impl Strategy<Value = Op> {
-    let verdict = || prop_oneof![4 => Just(Verdict::SUCCESS), 7 => Just(Verdict::FAILURE), 1 => Just(Verdict::NEUTRAL)];
+    let verdict = || prop_oneof![3 => Just(Verdict::SUCCESS), 9 => Just(Verdict::FAILURE), 1 => Just(Verdict::NEUTRAL)];
     prop_oneof![
         20 => Just(Op::Start),
         20 => (0..8_usize, prop::option::weighted(0.8, verdict())).prop_map(|(call, verdict)| Op::End(call, verdict)),
