@@ -20,4 +20,5 @@ pages! {
     policies = "policies.md",
     queue = "queue.md",
     servers = "servers.md",
+    simulator = "simulator.md",
 }

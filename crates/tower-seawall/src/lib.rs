@@ -51,6 +51,7 @@
 //! | `policy`, `config`, `schema` | `Policy`, routes, keys and the registry; the policy file; its JSON Schema |
 //! | `rate-limit` | `RateLimitLayer`, which `policy` also brings |
 //! | `metrics` | Every policy reports to the `metrics` facade |
+//! | `fault` | A layer that injects errors, delays and hangs, for tests |
 //! | `hyper`, `reqwest` | Those clients' requests and errors |
 //! | `reqwest-middleware` | An adapter that keeps `client.get(url).send()` |
 //! | `axum`, `tonic` | Their bodies, and `?` on an [`Error`] in a handler |
@@ -62,6 +63,8 @@ pub mod bulkhead;
 pub mod context;
 pub mod event;
 pub mod fallback;
+#[cfg(feature = "fault")]
+pub mod fault;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod hedge;
@@ -89,6 +92,8 @@ mod plumbing;
 mod protect;
 mod setting;
 mod tool_unavailable;
+#[cfg(feature = "config")]
+mod words;
 
 pub use breaker::CircuitBreakerLayer;
 pub use bulkhead::BulkheadLayer;
