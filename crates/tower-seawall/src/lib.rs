@@ -83,6 +83,7 @@ pub mod retry;
 pub mod server;
 pub mod timeout;
 
+mod budget;
 mod error;
 #[cfg(all(test, seawall_loom))]
 mod interleavings;

@@ -19,6 +19,7 @@ use tower_seawall_queue::{
     Worker, WorkerBuilder,
 };
 
+#[cfg(feature = "postgres")]
 pub(crate) const POSTGRES_URL: &str = "SEAWALL_POSTGRES_URL";
 
 /// Where one test keeps its queue.

@@ -103,7 +103,9 @@ where
             {
                 break;
             }
+            // Twice as long each time, so that a hang costs few wake-ups.
             standby.due = Moment::now() + standby.delay;
+            standby.delay = standby.delay.saturating_mul(2);
         }
 
         let Standby { mut service, mut spare, .. } =

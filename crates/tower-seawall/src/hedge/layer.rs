@@ -7,10 +7,10 @@ use tower_layer::Layer;
 use super::{Delay, Hedge, delay::Threshold, traffic::Traffic};
 use crate::{
     OnError,
+    budget::Budget,
     event::{Event, Level, Reporter},
     plumbing::Shared,
     protocol::Protocol,
-    retry::Budget,
     setting::Checked,
 };
 

@@ -19,7 +19,6 @@
 //! response or error, marked so that no retry further out multiplies the load.
 
 mod backoff;
-mod budget;
 #[cfg(feature = "config")]
 mod describe;
 mod future;
@@ -31,8 +30,8 @@ mod service;
 pub(crate) use self::service::CallOnce;
 pub use self::{
     backoff::{Backoff, Jitter},
-    budget::{Budget, BudgetBuilder},
     future::ResponseFuture,
     layer::{RetryBuilder, RetryLayer},
     service::Retry,
 };
+pub use crate::budget::{Budget, BudgetBuilder};

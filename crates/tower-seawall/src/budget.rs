@@ -1,4 +1,4 @@
-//! A limit on retries, earned back by successes.
+//! A limit on retries and hedges, earned back by successes.
 
 use std::sync::Arc;
 
