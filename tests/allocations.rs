@@ -1,14 +1,18 @@
-//! The generic layers allocate nothing once warm. The counting allocator needs its own binary.
+//! What the layers allocate, once warm. The counting allocator needs its own binary.
 
 use std::time::Duration;
 
+use axum::body::Body;
+use bytes::Bytes;
 use futures_util::FutureExt;
+use http::{Request, Response};
+use http_body_util::BodyExt;
 use testbed::Waits;
 use tokio::runtime::Runtime;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_seawall::{
-    BulkheadLayer, CircuitBreakerLayer, Error, ErrorKind, OnError, RetryLayer, TimeoutLayer,
-    breaker::Trip,
+    BulkheadLayer, CircuitBreakerLayer, Error, ErrorKind, OnError, Policy, RetryLayer,
+    TimeoutLayer, breaker::Trip, http::RepeatableBody,
 };
 
 fn runtime() -> Runtime {
@@ -80,4 +84,89 @@ fn full_bulkhead_allocates_nothing() {
 fn four_layers_add_at_most_512_bytes_to_a_future() {
     let added = size_of_val(&four().layer(Waits).call(0_u32)) - size_of_val(&Waits.call(0_u32));
     assert!(added <= 512, "{added}");
+}
+
+#[test]
+fn recording_of_tiny_frames_keeps_no_read_buffer_and_stays_near_its_limit() {
+    for size in [0, 16] {
+        let from_a_new_buffer =
+            move || std::io::Result::Ok(Bytes::from(vec![0; 8192]).slice(..size));
+        let mut body = Body::from_stream(futures_util::stream::repeat_with(from_a_new_buffer));
+        let _spare = body.keep(256 * 1024);
+        let read = || (0..100_000).for_each(|_| drop(body.frame().now_or_never().unwrap()));
+        let most = allocation_counter::measure(read).bytes_max;
+        assert!(most < 1536 * 1024, "{most}");
+    }
+}
+
+/// The allocations that `layers` add to an HTTP or gRPC call, once warm.
+fn added_to<L, B>(layers: L, request: fn() -> Request<Body>) -> u64
+where
+    L: Layer<Echo, Service: Service<Request<Body>, Response = Response<B>> + Clone>,
+    B: http_body::Body,
+{
+    let runtime = runtime();
+    fn count<S: Service<Request<Body>, Response = Response<B>> + Clone, B: http_body::Body>(
+        runtime: &Runtime,
+        stack: S,
+        request: fn() -> Request<Body>,
+    ) -> u64 {
+        let call = || {
+            runtime.block_on(async {
+                assert!(
+                    stack
+                        .clone()
+                        .oneshot(request())
+                        .await
+                        .ok()
+                        .unwrap()
+                        .into_body()
+                        .collect()
+                        .await
+                        .is_ok()
+                )
+            })
+        };
+        call();
+        allocation_counter::measure(call).count_total
+    }
+    count(&runtime, layers.layer(echo()), request) - count(&runtime, echo(), request)
+}
+
+type Echo = tower::util::MapResponse<Waits, fn(Request<Body>) -> Response<Body>>;
+
+fn echo() -> Echo {
+    Echo::new(Waits, |request| {
+        Response::builder().header("grpc-status", 0).body(request.into_body()).unwrap()
+    })
+}
+
+#[test]
+fn http_and_grpc_allocate_only_for_replay() {
+    let limit = Duration::from_secs(60);
+    let http =
+        || (CircuitBreakerLayer::http("crm"), BulkheadLayer::http(9), TimeoutLayer::http(limit));
+    let grpc = (
+        RetryLayer::grpc(),
+        CircuitBreakerLayer::grpc("crm"),
+        BulkheadLayer::grpc(9),
+        TimeoutLayer::grpc(limit),
+    );
+    let empty = || Request::get("/").header("accept", "*/*").body(Body::empty()).unwrap();
+    let stream = || Request::put("/").header("accept", "*/*").body(Body::from("hello")).unwrap();
+    let policy = Policy::new("crm").http().unwrap();
+    let added = [
+        added_to(http(), stream),
+        added_to((RetryLayer::http(), http()), empty),
+        added_to((RetryLayer::http(), http()), stream),
+        added_to(grpc, stream),
+        added_to(&policy, empty),
+        added_to(&policy, stream),
+    ];
+    assert_eq!(added, [0, 3, 5, 5, 3, 9]);
+}
+
+#[test]
+fn policy_allocates_nothing() {
+    assert_eq!(allocations(&Policy::new("crm").on_error().unwrap(), None), 0);
 }

@@ -65,3 +65,10 @@ async fn reqwests_errors_and_ours_stay_recognisable() {
     let outer = Layers::default().retry.layer(client(&layers));
     assert_eq!(outer.oneshot(request).await.unwrap_err().kind(), ErrorKind::CircuitOpen);
 }
+
+#[tokio::test]
+async fn post_to_a_closed_port_is_retried_once_redirects_are_off() {
+    let layers = Layers::new(tower_seawall::Http::new().redirects_off());
+    client(&layers).post(closed_port()).send().await.unwrap_err();
+    assert_eq!(layers.failures(), 3);
+}

@@ -219,3 +219,29 @@ async fn post_is_not_repeated_because_a_later_call_of_its_handler_was_never_sent
         .unwrap_err();
     assert_eq!(writes.load(SeqCst), 1);
 }
+
+#[tokio::test]
+async fn post_is_not_repeated_by_a_service_whose_second_request_was_never_sent() {
+    let (upstream, url) = (Upstream::statuses(&[200]).await, closed_port());
+    let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();
+    let write_then_audit = service_fn(|write: Request<Empty<Bytes>>| async {
+        client.request(write).await?;
+        client.get(url.parse().unwrap()).await
+    });
+    let write = Request::post(upstream.url("/")).body(Empty::new()).unwrap();
+    Layers::default().retry.layer(write_then_audit).oneshot(write).await.unwrap_err();
+    assert_eq!(upstream.hits(), 1);
+}
+
+#[tokio::test]
+async fn reqwests_error_shows_no_query() {
+    let error = Client::Reqwest
+        .behind(&Layers::default())
+        .get(&format!("{}/a?key=hunter2", closed_port()))
+        .await
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("/a") && !format!("{error} {error:?}").contains("hunter2"),
+        "{error}"
+    );
+}

@@ -9,6 +9,7 @@ mod retry;
 mod settings;
 mod timeout;
 mod trip_rules;
+mod verdicts;
 
 use std::time::Duration;
 

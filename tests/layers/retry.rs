@@ -227,3 +227,16 @@ async fn endless_instant_retries_still_yield_to_other_tasks() {
     let retry = exact_retry(u32::MAX, Duration::ZERO).budget(None).build().unwrap();
     assert!(tokio::time::timeout(ms(20), call(&retry, &Script::new([Step::FAIL]))).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn retry_that_is_refused_after_a_wait_does_not_hide_the_attempt_that_ran() {
+    let transient = OnError::new().classify(|_: Result<&usize, &Error>| Some(Verdict::TRANSIENT));
+    let bulkhead = BulkheadLayer::builder(OnError::new(), 1).queue(1, secs(1)).build().unwrap();
+    let first = call(
+        &(RetryLayer::builder(transient).build().unwrap(), &bulkhead),
+        &Script::new([Step::OK]),
+    );
+    let _next_in_line = call(&bulkhead, &Script::new([Step::HANG]));
+    let error = first.await.unwrap_err();
+    assert!(error.kind() == ErrorKind::BulkheadFull && error.may_have_run());
+}

@@ -125,3 +125,17 @@ async fn pooled_timer_keeps_no_waker() {
     drop(call);
     assert_eq!(Arc::strong_count(&task), 1);
 }
+
+#[tokio::test]
+async fn timer_of_another_runtime_is_not_reused_within_one_blocking_task() {
+    let outcome = tokio::task::spawn_blocking(|| {
+        let runtime =
+            || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let (idle, active) = (runtime(), runtime());
+        idle.block_on(warm_up(ms(10)));
+        active.block_on(
+            TimeoutLayer::new(ms(20)).run(|| tokio::time::sleep(secs(10)).map(io::Result::Ok)),
+        )
+    });
+    assert_eq!(kind(outcome.await.unwrap()), Some(ErrorKind::Timeout));
+}

@@ -252,3 +252,46 @@ fn contradictions_are_refused_when_it_is_built() {
         assert!(error.starts_with(&format!("policy \"crm\": {message}")), "{error}");
     }
 }
+
+/// One byte, and then silence.
+fn stalled() -> Body {
+    Body::from_stream(stream::iter([io::Result::Ok("x")]).chain(stream::pending()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn upload_that_the_caller_stalls_is_not_the_dependencys_fault() {
+    for policy in [Policy::new("crm"), Policy::new("crm").attempt_timeout(secs(1))] {
+        let layer = policy.http().unwrap();
+        let reads_and_hangs = service_fn(async |request: Request<Body>| {
+            request.into_body().collect().await.unwrap();
+            std::future::pending::<io::Result<Response<Body>>>().await
+        });
+        for (body, failures) in [(stalled(), 0), (chunks(1), 1)] {
+            let outcome =
+                layer.layer(reads_and_hangs).oneshot(Request::post("/").body(body).unwrap()).await;
+            assert_eq!(kind(outcome), Some(ErrorKind::Timeout));
+            assert_eq!(layer.breakers("crm")[0].1.snapshot().failures, failures);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn upload_to_a_server_must_keep_a_minimum_pace() {
+    for (bytes_every_20_s, outcome, seconds) in
+        [(1, Some(ErrorKind::Timeout), 30), (6000, None, 2000)]
+    {
+        let parts = stream::iter(0..100).then(move |_| {
+            sleep(secs(20)).map(move |()| io::Result::Ok(vec![0; bytes_every_20_s]))
+        });
+        let handler = service_fn(|request: Request<Body>| {
+            request.into_body().collect().map(|read| read.map(|_| Response::new(Body::empty())))
+        });
+        let (start, server) =
+            (Instant::now(), Policy::new("app").http_server().unwrap().layer(handler));
+        assert_eq!(
+            kind(server.oneshot(Request::post("/").body(Body::from_stream(parts)).unwrap()).await),
+            outcome
+        );
+        assert_eq!(start.elapsed().as_secs(), seconds);
+    }
+}

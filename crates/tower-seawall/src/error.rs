@@ -63,14 +63,24 @@ pub struct Error {
     kind: ErrorKind,
     stage: Stage,
     gave_up: bool,
-    /// It came out of the user's own service, from some call that that made. Whatever it says of that
-    /// call, the service may have done other things first.
-    nested: bool,
+    via: Via,
     /// How often a call that the loop guard refused has given the same error.
     repeats: u32,
     name: Option<Arc<str>>,
     retry_after: Span,
     source: Option<BoxError>,
+}
+
+/// What the error came out of. Only a client's own error can show that this request was never sent,
+/// since a service may have done other things before it failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Via {
+    /// A client that sends the one request, or one of our layers.
+    Client,
+    /// Some other service.
+    Service,
+    /// A call that some other service made through our layers.
+    NestedCall,
 }
 
 /// How far the call got, which decides whose fault the error is.
@@ -90,10 +100,11 @@ impl Error {
     ///
     /// An error of this type keeps its meaning, even if another layer has boxed or wrapped it.
     pub fn new(error: impl Into<BoxError> + 'static) -> Self {
-        Self::from_inner(error, false)
+        Self::from_inner(error, None)
     }
 
-    pub(crate) fn from_inner(error: impl Into<BoxError> + 'static, is_users_code: bool) -> Self {
+    /// `service` is `None` if the error is from one of our layers.
+    pub(crate) fn from_inner(error: impl Into<BoxError> + 'static, service: Option<Via>) -> Self {
         // Looking before boxing is what lets a rejection cross the stack with no allocation.
         let mut error = Some(error);
         let ours =
@@ -101,11 +112,13 @@ impl Error {
         let found =
             ours.map_or_else(|| Self::find_in_box(error.expect("it was not taken").into()), Ok);
         match found {
-            Ok(ours) if is_users_code => ours.nested(),
+            Ok(ours) if service.is_some() => ours.nested(),
             Ok(ours) => ours,
-            Err(foreign) => {
-                Self { source: Some(foreign), ..Self::bare(ErrorKind::Inner, Stage::Sent) }
-            }
+            Err(foreign) => Self {
+                source: Some(foreign),
+                via: service.unwrap_or(Via::Client),
+                ..Self::bare(ErrorKind::Inner, Stage::Sent)
+            },
         }
     }
 
@@ -148,7 +161,7 @@ impl Error {
     ///
     /// A rejection that your own service passes on is another matter, since the service ran.
     pub fn may_have_run(&self) -> bool {
-        self.nested || !matches!(self.stage, Stage::Rejected | Stage::Unready)
+        self.via == Via::NestedCall || !matches!(self.stage, Stage::Rejected | Stage::Unready)
     }
 
     /// Whether retries were used up or a breaker is open, so that retrying at once cannot help.
@@ -174,7 +187,7 @@ impl Error {
             kind,
             stage,
             gave_up: false,
-            nested: false,
+            via: Via::Client,
             repeats: 0,
             name: None,
             retry_after: Span::UNLIMITED,
@@ -207,11 +220,11 @@ impl Error {
     }
 
     pub(crate) fn nested(self) -> Self {
-        Self { nested: true, ..self }
+        Self { via: Via::NestedCall, ..self }
     }
 
-    pub(crate) fn is_nested(&self) -> bool {
-        self.nested
+    pub(crate) fn via(&self) -> Via {
+        self.via
     }
 
     pub(crate) fn stage(&self) -> Stage {
@@ -247,14 +260,12 @@ impl Error {
     pub(crate) fn with_meaning_of(self, other: Self) -> Self {
         let stage = if self.stage == Stage::Unready { self.stage } else { other.stage };
         let (name, gave_up) = (other.name.or(self.name), other.gave_up || self.gave_up);
-        Self {
-            stage,
-            gave_up,
-            name,
-            nested: self.nested || other.nested,
-            source: self.source,
-            ..other
-        }
+        Self { stage, gave_up, name, via: self.via.max(other.via), source: self.source, ..other }
+    }
+
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn source_mut<E: StdError + 'static>(&mut self) -> Option<&mut E> {
+        self.source.as_mut()?.downcast_mut()
     }
 
     #[cfg(feature = "tonic")]

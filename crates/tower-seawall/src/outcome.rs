@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{Error, Stage};
+use crate::error::{Error, Stage, Via};
 
 /// What an outcome says about the dependency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,7 +104,7 @@ impl Verdict {
             Stage::Unready => Self::FAILURE,
             Stage::Sent => classify(),
         };
-        if error.is_nested() && verdict.resend == Resend::Always {
+        if error.via() == Via::NestedCall && verdict.resend == Resend::Always {
             verdict.resend = Resend::IfIdempotent;
         }
         Self { gave_up: verdict.gave_up || error.gave_up(), ..verdict }

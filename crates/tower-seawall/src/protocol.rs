@@ -30,6 +30,12 @@ pub trait Protocol: Clone {
         error
     }
 
+    /// Whether the service of this type sends just the one request, so that its errors can show that
+    /// the request was never sent.
+    fn is_client<S>() -> bool {
+        true
+    }
+
     /// Turns an inner service's error into ours.
     fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error {
         self.explain(Error::new(error))

@@ -55,7 +55,7 @@ pub fn deadline() -> Option<Instant> {
 ///
 /// The layers start no work after the deadline and advertise it, and a
 /// [`TimeoutLayer`](crate::TimeoutLayer) ends calls and bodies at it. It does not cancel `future`
-/// itself.
+/// itself. A `Service::call` starts at once, so make it inside `future`, as `oneshot` does.
 pub fn with_deadline<F: Future>(limit: Duration, future: F) -> Scoped<F> {
     Scoped::joining(Limits { whole: Moment::now() + limit, ..Limits::NONE }, future)
 }

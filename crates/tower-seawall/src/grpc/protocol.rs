@@ -13,7 +13,7 @@ use crate::{
     Error, Health, Verdict,
     http::{
         Defaults, GaveUp, HttpRequest, HttpResponse, Options, RepeatableRequest, RequestHead,
-        Values, Wire, explain_timeout, hold_from_head, judge_head, judge_transport, protocol_forms,
+        Values, Wire, explain, hold_from_head, judge_head, judge_transport, protocol_forms,
     },
     protocol::{Classify, Hold, Inspect, Protocol, Repeat},
 };
@@ -130,7 +130,7 @@ impl Default for Grpc {
 
 impl Protocol for Grpc {
     fn explain(&self, error: Error) -> Error {
-        let error = explain_timeout(error);
+        let error = explain(error);
         #[cfg(feature = "tonic")]
         let error = super::tonic::with_status(error);
         error

@@ -63,7 +63,9 @@ pub trait RepeatableRequest: HttpRequest + Sized {
     /// Has a streaming body report its progress, and says what is known of the body.
     #[doc(hidden)]
     #[cfg(feature = "policy")]
-    fn watch_upload(&mut self) -> crate::timeout::Upload;
+    fn watch_upload(&mut self) -> crate::timeout::Upload {
+        crate::timeout::Upload::InMemory(0)
+    }
 
     /// Another request like the first.
     fn repeat(spare: &mut Self::Spare) -> Option<Self>;

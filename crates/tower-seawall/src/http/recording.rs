@@ -17,6 +17,12 @@ use crate::{
     plumbing::{lock, opaque_debug},
 };
 
+const SMALL_FRAME: usize = 4096;
+/// This many are kept as they are, whatever their size, so that most bodies are never copied.
+const FEW_FRAMES: usize = 16;
+/// About what it takes to keep a frame, even an empty one. The limit bounds that memory too.
+const BYTES_FOR_A_FRAME: u64 = 64;
+
 /// The retry's end of a recording. Dropping it commits to the attempt that is under way.
 pub struct Recording<B>(Arc<Mutex<Tape<B>>>);
 
@@ -117,8 +123,16 @@ impl<B> Tape<B> {
 
     fn record(&mut self, frame: &Frame<Bytes>) {
         self.recorded += length(frame);
-        self.frames.push(copy(frame));
-        if self.recorded.saturating_add(self.unread.lower()) > self.limit {
+        self.frames.push(match frame.data_ref() {
+            // A small frame may be a slice of a large read buffer, all of which it would keep alive.
+            Some(data) if data.len() < SMALL_FRAME && self.frames.len() >= FEW_FRAMES => {
+                Frame::data(Bytes::copy_from_slice(data))
+            }
+            _ => copy(frame),
+        });
+        let has_too_many_frames =
+            self.frames.len() as u64 > self.limit / BYTES_FOR_A_FRAME + FEW_FRAMES as u64;
+        if has_too_many_frames || self.recorded.saturating_add(self.unread.lower()) > self.limit {
             self.stop();
         }
     }

@@ -16,11 +16,9 @@ pub(crate) fn judge_transport(error: &Error, redirects_off: bool) -> Option<Verd
     if any(is_callers_mistake) || (any(is_connect) && any(is_bad_destination)) {
         Some(Verdict::NEUTRAL)
     } else if any(is_connect) || any(is_refused) {
-        Some(if !redirects_off && any(follows_redirects) {
-            Verdict::TRANSIENT
-        } else {
-            Verdict::UNSENT
-        })
+        let may_be_a_later_request =
+            error.via() != crate::error::Via::Client || (!redirects_off && any(follows_redirects));
+        Some(if may_be_a_later_request { Verdict::TRANSIENT } else { Verdict::UNSENT })
     } else {
         None
     }
@@ -40,11 +38,13 @@ fn follows_redirects(_cause: Cause<'_>) -> bool {
     false
 }
 
-/// Gives a client's own timeout the kind of ours.
-pub(crate) fn explain_timeout(error: Error) -> Error {
+/// Gives a client's own timeout the kind of ours, and keeps a URL's query out of the message.
+pub(crate) fn explain(error: Error) -> Error {
     if error.kind() != ErrorKind::Inner {
         return error;
     }
+    #[cfg(feature = "reqwest")]
+    let error = without_query(error);
     #[cfg(feature = "reqwest-middleware")]
     if let Some(ours) = error.downcast_ref().and_then(super::middleware::ours_within) {
         let meaning = ours.without_source().nested();
@@ -55,6 +55,15 @@ pub(crate) fn explain_timeout(error: Error) -> Error {
     }
     // tonic enforces the `grpc-timeout` that we wrote, so this may be a remote caller's deadline.
     error.with_meaning_of(Limits::current().ran_out().unwrap_or(Origin::Local).timeout())
+}
+
+/// reqwest's errors show their URL, errors get logged, and a query may hold a key.
+#[cfg(feature = "reqwest")]
+fn without_query(mut error: Error) -> Error {
+    if let Some(url) = error.source_mut().and_then(reqwest::Error::url_mut) {
+        url.set_query(None);
+    }
+    error
 }
 
 /// Whether `cause` is a `T` that passes `test`.

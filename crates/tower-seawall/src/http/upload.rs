@@ -16,15 +16,15 @@ use crate::{
 };
 
 /// A client asks for the next frame once it has sent the last, so frames must be small to show
-/// progress. A body no larger than one is not worth watching.
+/// progress.
 const SLICE: usize = 64 * 1024;
 
-/// Replaces `body` with one that reports its progress, unless it is small.
+/// Replaces `body` with one that reports its progress, unless it is empty.
 pub(super) fn watch<B: Body + Default>(
     body: &mut B,
     rebuild: impl FnOnce(Watched<B>) -> B,
 ) -> Upload {
-    if body.is_end_stream() || body.size_hint().upper().is_some_and(|size| size <= SLICE as u64) {
+    if body.is_end_stream() {
         return Upload::InMemory(0);
     }
     let progress = Arc::<Progress>::default();
@@ -53,7 +53,9 @@ impl<B: Body<Data = Bytes> + Unpin> Body for Watched<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         if self.rest.is_empty() {
             let inner = self.inner.get_mut().unwrap_or_else(PoisonError::into_inner);
-            match ready!(Pin::new(inner).poll_frame(cx)?).map(Frame::into_data) {
+            let next = Pin::new(inner).poll_frame(cx);
+            self.progress.note_starved(next.is_pending());
+            match ready!(next?).map(Frame::into_data) {
                 Some(Ok(data)) => self.rest = data,
                 end => return Poll::Ready(end.and_then(Result::err).map(Ok)),
             }

@@ -14,6 +14,7 @@ use super::clock::Moment;
 use crate::{
     BoxError, Error, ErrorKind,
     context::{self, Limits},
+    error::Via,
     protocol::Inspect,
 };
 
@@ -105,10 +106,10 @@ where
     }
 
     #[inline(always)]
-    pub(crate) fn poll(
+    pub(crate) fn poll<P: Inspect<Req>>(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        protocol: &impl Inspect<Req>,
+        protocol: &P,
     ) -> Poll<Result<S::Response, Error>> {
         loop {
             let (future, is_users_code) = match self.as_mut().project() {
@@ -121,7 +122,10 @@ where
             };
             return Poll::Ready(match ready!(future.poll(cx)) {
                 Ok(response) => Ok(response),
-                Err(error) => Err(protocol.explain(Error::from_inner(error, is_users_code))),
+                Err(error) => {
+                    let via = || if P::is_client::<S>() { Via::Client } else { Via::Service };
+                    Err(protocol.explain(Error::from_inner(error, is_users_code.then(via))))
+                }
             });
         }
     }

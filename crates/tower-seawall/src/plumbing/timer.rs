@@ -33,7 +33,7 @@ impl Timer {
         if deadline.is_never() {
             return Poll::Pending;
         }
-        self.0.get_or_insert_with(Alarm::take).poll_until(deadline, cx)
+        self.0.get_or_insert_with(|| Alarm::take(cx.waker())).poll_until(deadline, cx)
     }
 }
 
@@ -72,29 +72,37 @@ struct Pool {
     idle: Vec<Box<Alarm>>,
     /// The runtime that the idle alarms belong to.
     runtime: Option<runtime::Id>,
-    /// A task known to run on it. Asking for the task is free; asking for the runtime is not.
-    task: Option<task::Id>,
+    /// A task known to run on it, since asking for the runtime writes to memory that all threads
+    /// share. Its id is not enough: a blocking task can enter one runtime after another. The waker
+    /// is never woken, and is kept only so that no other can take its address.
+    task: Option<(task::Id, Waker)>,
 }
 
 thread_local!(static POOL: RefCell<Pool> = RefCell::default());
 
 impl Pool {
-    fn take(&mut self) -> Option<Box<Alarm>> {
+    /// An idle alarm of the current runtime, if there is one.
+    fn take(pool: &RefCell<Self>, waker: &Waker) -> Option<Box<Alarm>> {
         let task = task::try_id();
-        if task.is_none() || task != self.task {
-            let runtime = Some(Handle::current().id());
-            if runtime != self.runtime {
-                self.idle.clear();
+        let is_known =
+            |(id, known): &(task::Id, Waker)| Some(*id) == task && known.will_wake(waker);
+        if !pool.borrow().task.as_ref().is_some_and(is_known) {
+            let (runtime, task) =
+                (Some(Handle::current().id()), task.map(|id| (id, waker.clone())));
+            // Dropping a waker can drop a task and its timers, so that waits for the borrow to end.
+            let _former_task = std::mem::replace(&mut pool.borrow_mut().task, task);
+            let mut pool = pool.borrow_mut();
+            if std::mem::replace(&mut pool.runtime, runtime) != runtime {
+                pool.idle.clear();
             }
-            (self.runtime, self.task) = (runtime, task);
         }
-        self.idle.pop()
+        pool.borrow_mut().idle.pop()
     }
 }
 
 impl Alarm {
-    fn take() -> Box<Self> {
-        POOL.try_with(|pool| pool.borrow_mut().take()).ok().flatten().unwrap_or_else(|| {
+    fn take(waker: &Waker) -> Box<Self> {
+        POOL.try_with(|pool| Pool::take(pool, waker)).ok().flatten().unwrap_or_else(|| {
             let runtime = Handle::current().id();
             Box::new(Self {
                 sleep: Box::pin(None),

@@ -35,6 +35,7 @@ pub(super) struct TimeLimit {
 
 #[derive(Debug)]
 pub(super) struct Blueprint {
+    pub(super) side: Side,
     pub(super) attempt: Option<TimeLimit>,
     pub(super) total: Option<TimeLimit>,
     pub(super) idle: Idle,
@@ -99,6 +100,7 @@ impl Blueprint {
             .map_or(Duration::ZERO, |attempt| attempt.limit);
         let all_attempts = set_attempt.saturating_mul(retry.plan.max_attempts);
         let blueprint = Self {
+            side,
             attempt,
             total: time_limit("timeout.total", policy.total, DEFAULT_TOTAL.max(all_attempts))?,
             idle: Idle(match policy.body_idle {

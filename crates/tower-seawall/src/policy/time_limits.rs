@@ -2,7 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{FormRequest, blueprint::TimeLimit, live::Target};
+use super::{
+    FormRequest,
+    blueprint::{Side, TimeLimit},
+    live::Target,
+    measure::Family,
+};
 use crate::{
     TimeoutLayer,
     context::Limits,
@@ -12,6 +17,9 @@ use crate::{
 
 /// The progress of a body that is in memory cannot be seen, so the default limits allow it this pace.
 const SLOW_UPLOAD_BYTES_PER_SECOND: usize = 256 * 1024;
+
+/// 250 bytes a second. Or callers who trickle their uploads could hold a server's slots for ever.
+const SERVERS_TIME_FOR_A_BYTE: Duration = Duration::from_millis(4);
 
 /// The total timeout. It needs no timer of its own, since each layer inside stops at the context's
 /// deadline.
@@ -33,19 +41,19 @@ pub(super) fn time_limits<P: FormRequest<Req>, Req>(
     let attempt =
         blueprint.attempt.filter(|attempt| !(attempt.is_default && total.is_some() && goes_once()));
 
-    let has_default = [attempt, total].iter().flatten().any(|limit| limit.is_default);
-    let upload = if has_default { P::watch_upload(request) } else { Upload::InMemory(0) };
+    let upload = P::watch_upload(request);
     let length = |TimeLimit { limit, is_default }| match upload {
         Upload::InMemory(bytes @ SLOW_UPLOAD_BYTES_PER_SECOND..) if is_default => {
             limit.saturating_add(Duration::from_secs((bytes / SLOW_UPLOAD_BYTES_PER_SECOND) as u64))
         }
         _ => limit,
     };
-    let restart = |limit: Option<TimeLimit>, lifted_past| match (&upload, limit?) {
-        (Upload::Streaming(progress), TimeLimit { limit, is_default: true }) => {
-            Some(Restart { progress: progress.clone(), limit: limit.into(), lifted_past })
-        }
-        _ => None,
+    let is_http_server = blueprint.side == Side::Server && P::FAMILY == Family::Http;
+    let restart = |limit: Option<TimeLimit>, lifted_past| {
+        let Upload::Streaming(progress) = &upload else { return None };
+        let limit = limit.filter(|limit| limit.is_default).map(|default| default.limit.into());
+        let pace = is_http_server.then_some((now, SERVERS_TIME_FOR_A_BYTE));
+        Some(Restart { progress: progress.clone(), limit, lifted_past, pace })
     };
 
     let mut timeout =

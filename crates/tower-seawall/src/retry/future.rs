@@ -178,7 +178,9 @@ where
 
         if progress.attempts > 0 && outcome.as_ref().is_err_and(Error::is_rejection) {
             self.refund();
-            return Some(self.stop(last.unwrap_or(outcome), progress, NoRetry::Rejected));
+            // Even if its response is gone, an earlier attempt did run.
+            let last = last.unwrap_or_else(|| outcome.map_err(Error::nested));
+            return Some(self.stop(last, progress, NoRetry::Rejected));
         }
         if verdict.resend == Resend::Never {
             let retried_in_vain = progress.attempts > 0 && verdict.health == Health::Failure;

@@ -12,7 +12,7 @@ use tower_service::Service;
 use super::{BodyWatch, Restart, watch::Idle};
 use crate::{
     BoxError, Error,
-    context::Limits,
+    context::{Limits, Origin},
     plumbing::{Dispatch, Timer, clock::Moment, opaque_debug},
     protocol::{Classify, Inspect},
 };
@@ -83,6 +83,10 @@ where
         ready!(this.timer.poll_until(limits.earliest(), cx));
         // Dropped in context, so that a breaker inside sees whose limit the call ran to.
         this.attempt.set(Dispatch::Done);
-        Poll::Ready(Err(protocol.explain(limits.origin().timeout())))
+        // Or callers who stall their uploads could trip the breaker of a healthy dependency.
+        let is_callers_fault =
+            this.restart.as_deref().is_some_and(Restart::is_waiting_for_the_caller);
+        let origin = if is_callers_fault { Origin::Remote } else { limits.origin() };
+        Poll::Ready(Err(protocol.explain(origin.timeout())))
     }
 }
