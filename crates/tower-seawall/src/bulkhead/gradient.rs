@@ -145,3 +145,86 @@ impl Gradient {
         before.in_use * gradient.clamp(0.5, 1.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FULL: usize = usize::MAX;
+
+    /// The limit after each window, given its latency in milliseconds and its calls in flight.
+    /// A latency of 0 stands for refusals. The first window, which is ignored, is left out.
+    fn limits(windows: &[(u64, usize)]) -> Vec<usize> {
+        let mut gradient = Gradient::new(1_000, 100, 4_000);
+        let mut now = Duration::ZERO;
+        let mut run = |&(millis, in_flight): &(u64, usize)| {
+            let sample = match millis {
+                0 => Sample::Overloaded,
+                _ => Sample::Answered(Duration::from_millis(millis)),
+            };
+            let in_flight = in_flight.min(gradient.limit.ceil() as usize);
+            now += Duration::from_secs(60);
+            (0..10_000).find_map(|_| gradient.record(sample, in_flight, now)).unwrap()
+        };
+        assert_eq!(run(&(1, 1)), 1_000);
+        windows.iter().map(run).collect()
+    }
+
+    #[test]
+    fn limit_grows_only_while_half_of_it_is_used() {
+        assert_eq!(limits(&[(100, 499), (100, 500), (100, 600)]), [1_000, 1_225, 1_225]);
+    }
+
+    #[test]
+    fn refusals_halve_the_limit_down_to_the_floor() {
+        assert_eq!(limits(&[(0, 600), (0, FULL), (0, FULL)]), [300, 150, 100]);
+    }
+
+    #[test]
+    fn cut_limit_climbs_back_slowly_at_first_and_stops_at_its_start() {
+        let (good, dear) = ((100, 10), (170, 10));
+        assert_eq!(limits(&[good, dear, good, good, good]), [1_000, 939, 968, 1_000, 1_000]);
+    }
+
+    #[test]
+    fn second_bad_window_tries_half_the_limit() {
+        let (good, bad) = ((100, 400), (250, 400));
+        assert_eq!(limits(&[good, bad, bad]), [1_000, 800, 200]);
+        // Back at the baseline, so the load was the cause.
+        assert_eq!(limits(&[good, bad, bad, good, good])[3..], [240, 247]);
+        // No better, so the dependency itself has slowed, and that is the new baseline.
+        assert_eq!(limits(&[good, bad, bad, bad, bad])[3..], [400, 412]);
+    }
+
+    #[test]
+    fn halving_goes_on_while_it_halves_the_cost() {
+        let costs = |costs: &[u64]| costs.iter().map(|cost| (*cost, FULL)).collect::<Vec<_>>();
+        assert_eq!(limits(&costs(&[800, 400, 200, 190])), [500, 250, 125, 250]);
+        assert_eq!(limits(&costs(&[800, 400, 200, 100, 50])), [500, 250, 125, 100, 100]);
+        // It helped, but by less than in proportion.
+        assert_eq!(limits(&costs(&[800, 500, 500])), [500, 938, 966]);
+    }
+
+    #[test]
+    fn baseline_is_measured_again_every_twenty_windows_under_pressure() {
+        let limits = limits(&[(100, FULL); 23]);
+        assert_eq!(limits[..4], [500, 1_000, 1_225, 1_500]);
+        assert_eq!(limits[20..], [4_000, 2_000, 4_000]);
+    }
+
+    #[test]
+    fn much_lighter_work_has_its_baseline_measured_at_once() {
+        let after = |millis| limits(&[(100, FULL), (100, FULL), (millis, FULL)])[2];
+        assert_eq!([after(61), after(59)], [1_500, 500]);
+    }
+
+    #[test]
+    fn calls_admitted_under_the_old_limit_are_ignored() {
+        let mut gradient = Gradient::new(10, 1, 100);
+        let sample = Sample::Answered(Duration::from_secs(1));
+        let mut ends_window = |millis| {
+            (0..30).any(|_| gradient.record(sample, 1, Duration::from_millis(millis)).is_some())
+        };
+        assert_eq!([1_000, 1_999, 2_999, 3_000].map(&mut ends_window), [true, false, false, true]);
+    }
+}

@@ -84,10 +84,11 @@ impl<P> BulkheadLayer<P> {
     }
 }
 
-#[cfg(all(test, seawall_loom))]
+#[cfg(test)]
 impl BulkheadLayer {
-    pub(crate) fn open_shelves(&self) {
+    pub(crate) fn open_shelves(&self) -> bool {
         self.slots.open_shelves();
+        self.slots.shelves.are_in_use()
     }
 }
 

@@ -84,3 +84,49 @@ impl Shelves {
             .get_or_init(|| Box::new(std::array::from_fn(|_| Shelf(AtomicUsize::new(CLOSED)))))
     }
 }
+
+#[cfg(all(test, not(seawall_loom)))]
+mod tests {
+    use std::{future, io};
+
+    use tower::{Layer, Service, service_fn};
+
+    use super::*;
+    use crate::BulkheadLayer;
+
+    #[test]
+    fn shelf_has_bounded_room_and_gives_everything_back() {
+        let shelves = Shelves::default();
+        assert!(!shelves.put());
+        shelves.open();
+        assert_eq!((0..100).filter(|_| shelves.put()).count(), ROOM);
+        assert!(shelves.take());
+        let mut returned = 0;
+        shelves.close(|slots| returned = slots);
+        assert_eq!((returned, shelves.count(), shelves.put()), (ROOM - 1, 0, false));
+    }
+
+    #[test]
+    fn slot_on_another_threads_shelf_is_still_free() {
+        let bulkhead = BulkheadLayer::new(4);
+        let mut service = bulkhead.layer(service_fn(|()| future::pending::<io::Result<()>>()));
+        assert!(bulkhead.open_shelves());
+        for call in [(); 4].map(|()| service.call(())) {
+            std::thread::spawn(|| drop(call)).join().unwrap();
+        }
+        assert_eq!(bulkhead.snapshot().in_flight, 0);
+        let _calls = [(); 5].map(|()| service.call(()));
+        assert_eq!(bulkhead.snapshot().in_flight, 4);
+    }
+
+    #[test]
+    fn shelves_open_only_while_half_the_slots_are_free() {
+        let opens_with = |calls| {
+            let bulkhead = BulkheadLayer::new(6);
+            let mut service = bulkhead.layer(service_fn(|()| future::pending::<io::Result<()>>()));
+            let _calls: Vec<_> = (0..calls).map(|_| service.call(())).collect();
+            bulkhead.open_shelves()
+        };
+        assert_eq!([3, 4].map(opens_with), [true, false]);
+    }
+}

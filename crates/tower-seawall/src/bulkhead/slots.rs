@@ -47,7 +47,7 @@ pub(super) struct Slots {
     /// Outside the lock, so that a plain rejection takes none.
     room: AtomicUsize,
     ends_at_head: AtomicBool,
-    shelves: Shelves,
+    pub(super) shelves: Shelves,
     adaptive: Adaptive,
     queue: Mutex<Queue>,
     reporter: Reporter,

@@ -88,3 +88,72 @@ impl Tally {
         Duration::try_from_secs_f64(self.latencies.squares / self.latencies.sum).unwrap_or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LONG: Duration = Duration::from_secs(60);
+
+    fn ms(millis: u64) -> Duration {
+        Duration::from_millis(millis)
+    }
+
+    /// That many rounds of one answer at each latency, and then the overloads.
+    fn tally(rounds: usize, latencies: &[u64], overloads: usize) -> Tally {
+        let mut tally = Tally::default();
+        let answers = latencies.repeat(rounds).into_iter().map(|took| Sample::Answered(ms(took)));
+        answers.chain(vec![Sample::Overloaded; overloads]).for_each(|sample| tally.add(sample, 1));
+        tally
+    }
+
+    fn micros(cost: Option<f64>) -> Option<u64> {
+        cost.map(|seconds| (seconds * 1e6).round() as u64)
+    }
+
+    #[test]
+    fn cost_is_the_geometric_mean_raised_by_overloads() {
+        assert_eq!(micros(tally(500, &[10, 40], 0).cost(None, LONG)), Some(20_000));
+        assert_eq!(micros(tally(900, &[10], 100).cost(None, LONG)), Some(14_918));
+        assert_eq!(tally(0, &[], 30).cost(None, LONG), Some(f64::INFINITY));
+    }
+
+    #[test]
+    fn window_waits_for_thirty_calls_the_peak_and_one_turnover() {
+        assert_eq!(tally(29, &[10], 0).cost(None, LONG), None);
+        let mut window = tally(30, &[250], 0);
+        assert_eq!(window.cost(None, ms(249)), None);
+        assert_eq!(micros(window.cost(None, ms(250))), Some(250_000));
+        window.add(Sample::Answered(ms(250)), 32);
+        assert_eq!(window.cost(None, LONG), None);
+    }
+
+    #[test]
+    fn noisy_window_needs_more_calls_unless_it_is_old() {
+        // The logarithms deviate by 0.693, so 5% takes 193 calls and 12% takes 34.
+        let is_known = |rounds, age| tally(rounds, &[10, 40], 0).cost(None, ms(age)).is_some();
+        assert_eq!([is_known(96, 270), is_known(97, 270)], [false, true]);
+        assert_eq!([is_known(16, 274), is_known(17, 274)], [false, true]);
+        // A tenth of overloads deviates by 1.2, so 5% takes 576.
+        let is_known = |tenth| tally(9 * tenth, &[10], tenth).cost(None, ms(20)).is_some();
+        assert_eq!([is_known(57), is_known(58)], [false, true]);
+    }
+
+    #[test]
+    fn window_ends_early_when_far_from_the_threshold() {
+        // Five errors of 100 calls are a factor of 1.414 either side of 20 ms.
+        let is_known = |threshold| tally(50, &[10, 40], 0).cost(Some(threshold), ms(50)).is_some();
+        assert_eq!([0.014, 0.0143, 0.028, 0.0285].map(is_known), [true, false, false, true]);
+    }
+
+    #[test]
+    fn turnover_weights_each_call_by_its_length() {
+        assert_eq!(tally(1, &[1_000, 3_000], 0).turnover(), ms(2_500));
+    }
+
+    #[test]
+    fn many_overloads_means_over_a_tenth() {
+        assert!(!tally(90, &[10], 10).has_many_overloads());
+        assert!(tally(89, &[10], 11).has_many_overloads());
+    }
+}
