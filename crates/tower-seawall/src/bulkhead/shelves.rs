@@ -115,8 +115,8 @@ mod tests {
             std::thread::spawn(|| drop(call)).join().unwrap();
         }
         assert_eq!(bulkhead.snapshot().in_flight, 0);
-        let _calls = [(); 5].map(|()| service.call(()));
-        assert_eq!(bulkhead.snapshot().in_flight, 4);
+        let calls = [(); 5].map(|()| (service.call(()), bulkhead.snapshot().in_flight));
+        assert_eq!(calls.map(|(_, in_flight)| in_flight), [1, 2, 3, 4, 4]);
     }
 
     #[test]
