@@ -83,7 +83,10 @@ fn full_bulkhead_allocates_nothing() {
 #[test]
 fn four_layers_add_at_most_512_bytes_to_a_future() {
     let added = size_of_val(&four().layer(Waits).call(0_u32)) - size_of_val(&Waits.call(0_u32));
-    assert!(added <= 512, "{added}");
+    let policy = Policy::new("crm").on_error().unwrap();
+    let by_policy = size_of_val(&policy.layer(Waits).call(0_u32)) - size_of_val(&Waits.call(0_u32));
+    println!("The four layers add {added} bytes, and a policy adds {by_policy}.");
+    assert!(added <= 512 && by_policy <= 512);
 }
 
 #[test]
