@@ -161,6 +161,26 @@ async fn an_axum_route_serves_its_last_good_page_on_any_connection() {
 }
 
 #[tokio::test]
+async fn nested_routers_that_share_a_layer_keep_their_own_pages() {
+    let breaker = CircuitBreakerLayer::http("pages");
+    let fallback = FallbackLayer::builder(Http::new()).stale("stale", Stale::public());
+    let layers = (ServerLayer::http(), fallback.build().unwrap(), breaker.clone());
+    let nested = |page: &'static str| {
+        Router::new().route("/today", get(move || async move { page })).layer(layers.clone())
+    };
+    let url =
+        serve(Router::new().nest("/tides", nested("tides")).nest("/winds", nested("winds"))).await;
+
+    for _fresh_then_stale in 0..2 {
+        for page in ["tides", "winds"] {
+            let response = client().get(format!("{url}/{page}/today")).send().await.unwrap();
+            assert_eq!(response.text().await.unwrap(), page);
+        }
+        breaker.force_open();
+    }
+}
+
+#[tokio::test]
 async fn reqwest_middleware_takes_a_ladder() {
     let upstream = Upstream::statuses(&[200, 503]).await;
     let fallback = FallbackLayer::builder(Http::new()).stale("stale", Stale::public());

@@ -129,7 +129,7 @@ repeat_by_recording!(RequestBody, RequestBody::new);
 repeat_by_recording!(BoxBody<Bytes, BoxError>, BoxBody::new);
 repeat_by_recording!(UnsyncBoxBody<Bytes, BoxError>, UnsyncBoxBody::new);
 #[cfg(feature = "axum")]
-repeat_by_recording!(axum_core::body::Body, axum_core::body::Body::new);
+repeat_by_recording!(axum::body::Body, axum::body::Body::new);
 #[cfg(feature = "reqwest")]
 repeat_by_recording!(reqwest::Body, reqwest::Body::wrap);
 #[cfg(feature = "tonic")]

@@ -72,8 +72,8 @@ fn problem(status: StatusCode, detail: &str) -> Response<Bytes> {
 
 /// Lets an axum handler use `?`.
 #[cfg(feature = "axum")]
-impl axum_core::response::IntoResponse for Error {
-    fn into_response(self) -> axum_core::response::Response {
+impl axum::response::IntoResponse for Error {
+    fn into_response(self) -> axum::response::Response {
         super::respond::note_handlers(&self);
         let mut response = Http::new().respond(&self).map(Into::into);
         response.extensions_mut().insert(super::respond::Cause(self.into()));

@@ -34,6 +34,12 @@ pub trait Copyable {
 
 impl<B: Body> Addressed for Request<B> {
     fn url(&self) -> String {
+        // Nested routers lose their prefixes, so their paths can coincide. The original is not enough
+        // alone, since a proxy carries it to each URL that it forwards to.
+        #[cfg(feature = "axum")]
+        if let Some(axum::extract::OriginalUri(original)) = self.extensions().get() {
+            return format!("{original} {}", self.uri());
+        }
         self.uri().to_string()
     }
 
