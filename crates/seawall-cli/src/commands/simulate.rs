@@ -1,7 +1,7 @@
 //! `seawall simulate`.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -54,8 +54,8 @@ impl Simulate {
             scenario = scenario.with_policy(&choose_policy(config, self.policy.as_deref())?)?;
         }
         let last_seed = self.seed.checked_add(self.runs - 1).context("give a lower --seed")?;
-        // Found out now, and not after a long run.
-        self.write_page(String::new)?;
+        // Found out now, and not after a long run. An earlier page stays until there is a new one.
+        self.with_page(|path| fs::File::options().append(true).create(true).open(path).map(drop))?;
 
         let bar = self.progress_bar(&scenario);
         let comparison = Comparison::run(&scenario, self.seed..=last_seed, |done| {
@@ -63,15 +63,15 @@ impl Simulate {
         });
         bar.finish_and_clear();
 
-        self.write_page(|| comparison.to_html())?;
+        self.with_page(|path| fs::write(path, comparison.to_html()))?;
         let text =
             if self.json { format!("{}\n", comparison.to_json()) } else { comparison.to_string() };
         Ok(Report { text, passed: comparison.findings().all(|finding| finding.met) })
     }
 
-    fn write_page(&self, page: impl FnOnce() -> String) -> anyhow::Result<()> {
+    fn with_page(&self, write: impl FnOnce(&Path) -> io::Result<()>) -> anyhow::Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
-        fs::write(path, page()).with_context(|| format!("{} cannot be written", path.display()))
+        write(path).with_context(|| format!("{} cannot be written", path.display()))
     }
 
     fn progress_bar(&self, scenario: &Scenario) -> ProgressBar {
