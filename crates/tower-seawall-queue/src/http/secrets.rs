@@ -63,8 +63,12 @@ impl Secrets {
 
     /// The name of a credential among the fields of a JSON or form body, whatever type it claims.
     pub(super) fn field_in(&self, body: &[u8]) -> Option<String> {
-        if let Ok(json) = serde_json::from_slice(body) {
-            return self.field_in_json(&json).map(str::to_owned);
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        // Bulk APIs take one JSON value on each line.
+        let values = serde_json::Deserializer::from_slice(body).into_iter();
+        let mut values = values.map_while(Result::ok).peekable();
+        if values.peek().is_some() {
+            return values.find_map(|json| self.field_in_json(&json).map(str::to_owned));
         }
         let is_form = body.iter().all(u8::is_ascii_graphic);
         let mut fields = form_urlencoded::parse(is_form.then_some(body)?);
@@ -164,6 +168,9 @@ mod tests {
     fn a_body_is_searched_for_credentials_and_not_for_data() {
         let field_in = |body: &str| Secrets::default().field_in(body.as_bytes());
         assert_eq!(field_in(r#"[{"user": {"apiKey": "k"}}]"#).unwrap(), "apiKey");
+        assert_eq!(field_in("\u{feff}{\"password\": \"p\"}").unwrap(), "password");
+        assert_eq!(field_in("{\"id\": 1}\n{\"password\": \"p\"}\n").unwrap(), "password");
+        assert_eq!(field_in("1=x&password=p").unwrap(), "password");
         assert_eq!(field_in("grant=x&client_secret=s").unwrap(), "client_secret");
         assert_eq!(field_in(r#"{"max_tokens": 5, "key": "a", "text": "password=x"}"#), None);
     }
