@@ -2,13 +2,13 @@ use std::sync::{Arc, Mutex};
 
 use futures_util::{TryStreamExt, stream};
 use testbed::{
-    grpc::{Echo, EchoClient, note},
+    grpc::{Echo, EchoClient, channel, note},
     http::closed_port,
     ms,
 };
 use tonic::{Code, Request, Status};
-use tower::util::BoxCloneSyncService;
-use tower_seawall::{Grpc, event::Event, http::Idempotent};
+use tower::{Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
+use tower_seawall::{Grpc, RetryLayer, event::Event, http::Idempotent};
 
 use crate::{Layers, every_method, retry_every, unavailable};
 
@@ -69,6 +69,22 @@ async fn call_that_was_never_sent_is_always_retried() {
     let layers = Layers::new(Grpc::new());
     let status = layers.client(&closed_port()).unary(note("a")).await.unwrap_err();
     assert_eq!((status.code(), layers.failures()), (Code::Unavailable, 3));
+}
+
+#[tokio::test]
+async fn write_is_not_repeated_by_a_service_whose_second_call_was_never_sent() {
+    let echo = Echo::failing(0, unavailable());
+    let (first, second) = (channel(&echo.serve().await), channel(&closed_port()));
+    let write_then_audit = service_fn(move |write: http::Request<tonic::body::Body>| {
+        let (first, second) = (first.clone(), second.clone());
+        async move {
+            first.oneshot(write).await?;
+            second.oneshot(http::Request::default()).await
+        }
+    });
+    let mut client = EchoClient::new(RetryLayer::grpc().layer(write_then_audit));
+    assert_eq!(client.unary(note("a")).await.unwrap_err().code(), Code::Unavailable);
+    assert_eq!(echo.hits(), 1);
 }
 
 #[tokio::test]

@@ -13,7 +13,8 @@ use crate::{
     Error, Health, Verdict,
     http::{
         Defaults, GaveUp, HttpRequest, HttpResponse, Options, RepeatableRequest, RequestHead,
-        Values, Wire, explain, hold_from_head, judge_head, judge_transport, protocol_forms,
+        Values, Wire, explain, hold_from_head, is_known_client, judge_head, judge_transport,
+        protocol_forms,
     },
     protocol::{Classify, Hold, Inspect, Protocol, Repeat},
 };
@@ -129,6 +130,10 @@ impl Default for Grpc {
 }
 
 impl Protocol for Grpc {
+    fn is_client<S>() -> bool {
+        is_known_client::<S>()
+    }
+
     fn explain(&self, error: Error) -> Error {
         let error = explain(error);
         #[cfg(feature = "tonic")]

@@ -72,7 +72,7 @@ pub(crate) use self::{
     body::hold_from_head,
     classify::judge_head,
     options::Values,
-    transport::{explain, judge_transport},
+    transport::{explain, is_known_client, judge_transport},
 };
 pub(crate) use self::{
     classify::{GaveUp, SHOULD_RETRY, is_failure},

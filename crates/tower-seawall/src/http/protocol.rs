@@ -11,7 +11,7 @@ use super::{
     digits,
     options::{Defaults, Options, Values},
     protocol_forms,
-    transport::{explain, judge_transport},
+    transport::{explain, is_known_client, judge_transport},
 };
 use crate::{
     Error, Health, Resend, Verdict,
@@ -162,18 +162,8 @@ impl Protocol for Http {
         explain(error)
     }
 
-    /// No error says which request it is about, so this goes by the name of the service's type. If a
-    /// name ever changes, a write is just not retried.
     fn is_client<S>() -> bool {
-        let name = std::any::type_name::<S>();
-        let clients = [
-            "hyper_util::client::",
-            "reqwest::",
-            "reqwest_middleware::",
-            "tower_seawall::http::middleware::",
-        ];
-        clients.iter().any(|client| name.contains(client))
-            && !["follow_redirect", "ServiceFn", "Then<"].iter().any(|more| name.contains(more))
+        is_known_client::<S>()
     }
 }
 
