@@ -111,12 +111,40 @@ fn timer_of_another_runtime_is_not_reused() {
     assert_eq!(kind(outcome.unwrap().unwrap()), Some(ErrorKind::Timeout));
 }
 
+struct Task;
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {}
+}
+
 #[tokio::test]
-async fn pooled_timer_keeps_no_waker() {
-    struct Task;
-    impl Wake for Task {
-        fn wake(self: Arc<Self>) {}
+async fn pooled_timers_keep_only_the_last_waker() {
+    let in_a_task = async {
+        let tasks = [(); 3].map(|()| Arc::new(Task));
+        let calls = [0, 1, 1, 0, 2, 2].map(|task| {
+            let mut call = Box::pin(TimeoutLayer::new(secs(60)).run(pending::<io::Result<()>>));
+            let waker = Waker::from(tasks[task].clone());
+            assert!(call.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            call
+        });
+        drop(calls);
+        tasks.each_ref().map(|task| Arc::strong_count(task) > 1)
+    };
+    assert_eq!(tokio::spawn(in_a_task).await.unwrap(), [false, false, true]);
+}
+
+#[tokio::test]
+async fn pooled_timer_that_has_rung_for_one_task_still_wakes_the_next() {
+    for limit in [5, 20, 10] {
+        tokio::spawn(warm_up(ms(5))).await.unwrap();
+        let hang = tokio::spawn(TimeoutLayer::new(ms(limit)).run(pending::<io::Result<()>>));
+        let outcome = tokio::time::timeout(secs(10), hang).await;
+        assert_eq!(kind(outcome.unwrap().unwrap()), Some(ErrorKind::Timeout));
     }
+}
+
+#[tokio::test]
+async fn pooled_timer_keeps_no_waker_outside_a_task() {
     let task = Arc::new(Task);
     let mut call =
         Box::pin(TimeoutLayer::new(secs(60)).run(|| poll_fn(|_| Poll::<io::Result<()>>::Pending)));

@@ -88,7 +88,7 @@ where
     F: Send + Sync + 'static,
 {
     fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error {
-        self.protocol.adopt(error)
+        self.protocol.explain(Error::new(error))
     }
 
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict {

@@ -20,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{BoxError, Error, Health, Verdict};
+use crate::{Error, Health, Verdict};
 
 /// The part of a protocol that depends on no message type.
 pub trait Protocol: Clone {
@@ -34,11 +34,6 @@ pub trait Protocol: Clone {
     /// the request was never sent.
     fn is_client<S>() -> bool {
         true
-    }
-
-    /// Turns an inner service's error into ours.
-    fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error {
-        self.explain(Error::new(error))
     }
 }
 

@@ -202,7 +202,7 @@ async fn read(body: impl Body<Error: Into<BoxError>>, limit: usize) -> Result<By
 
 impl<Res: Readable> Judge<Res> for HttpCodec {
     fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error {
-        self.http.adopt(error)
+        self.http.explain(Error::new(error))
     }
 
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict {

@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    mem::ManuallyDrop,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -10,8 +11,9 @@ use std::{
 
 thread_local! {
     static STATE: Cell<State> = const { Cell::new(State::Unwatched) };
-    /// The flag of a shared mark. It is apart, so that the usual mark is one word to swap.
-    static FLAG: Cell<Option<Arc<AtomicBool>>> = const { Cell::new(None) };
+    /// Every mark is swapped back out, so nothing is left here to drop. With no destructor to
+    /// register, a swap is two moves.
+    static FLAG: Cell<ManuallyDrop<Option<Arc<AtomicBool>>>> = const { Cell::new(ManuallyDrop::new(None)) };
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,16 +91,8 @@ impl Mark {
 
     #[inline(always)]
     fn swap_with_current(&mut self) {
-        let own = self.state;
-        self.state = STATE.replace(own);
-        if own == State::Shared || self.state == State::Shared {
-            self.flag = swap_flag(self.flag.take());
-        }
+        self.state = STATE.replace(self.state);
+        let outer = ManuallyDrop::into_inner(FLAG.replace(ManuallyDrop::new(self.flag.take())));
+        self.flag = outer;
     }
-}
-
-#[cold]
-fn swap_flag(flag: Option<Arc<AtomicBool>>) -> Option<Arc<AtomicBool>> {
-    // The flag is gone only while the thread exits.
-    FLAG.try_with(|current| current.replace(flag)).ok().flatten()
 }

@@ -30,6 +30,7 @@
 mod excuse;
 mod limits;
 mod mark;
+mod scope;
 mod scoped;
 
 use std::time::Duration;
@@ -41,6 +42,7 @@ pub(crate) use self::{
     excuse::{excused, is_excused},
     limits::{Limits, Origin, Stated, is_out_of_time},
     mark::Mark,
+    scope::Scope,
 };
 use crate::plumbing::clock::Moment;
 

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     BoxError, ErrorKind, Health, Verdict,
-    context::{Mark, Stated},
+    context::{Mark, Scope},
     event::Event,
     plumbing::{Dispatch, Shared, opaque_debug},
     protocol::Inspect,
@@ -49,7 +49,7 @@ struct Call<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Re
     note: L::Note,
     spare: Option<K::Spare>,
     idempotent: bool,
-    scope: Scope,
+    scope: Shielded,
     /// Boxed, so that a healthy call does not carry their size.
     climb: Option<Box<Climb<P::Answer>>>,
     attempt: Option<Pin<Box<L::Attempt>>>,
@@ -59,23 +59,12 @@ struct Call<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Re
 ///
 /// They mark this one, and the mark passes outward unless a rung answers. Clearing the enclosing
 /// mark instead would lose one that an unrelated call had set.
-struct Scope {
-    /// The request's own deadline, which spans all rungs.
-    stated: Stated,
-    mark: Mark,
-}
+struct Shielded(Scope);
 
-impl Scope {
-    #[inline]
-    fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        self.mark.install(|| self.stated.join(work))
-    }
-}
-
-impl Drop for Scope {
+impl Drop for Shielded {
     #[inline]
     fn drop(&mut self) {
-        if self.mark.is_set() {
+        if self.0.mark.is_set() {
             Mark::set_current();
         }
     }
@@ -101,12 +90,12 @@ where
             core: core.clone(),
             note: core.ladder.note(protocol, &request),
             idempotent: protocol.is_idempotent(&request),
-            scope: Scope { stated: Stated::by(&request, protocol), mark: Mark::CLEAR },
+            scope: Shielded(Scope::of(&request, protocol)),
             spare: K::keep(protocol, &mut request),
             climb: None,
             attempt: None,
         };
-        let primary = call.scope.run(|| Dispatch::now(inner, request, protocol));
+        let primary = call.scope.0.run(|| Dispatch::now(inner, request, protocol));
         Self { primary, call: Some(call) }
     }
 }
@@ -126,7 +115,7 @@ where
         let call = this.call.as_mut().expect("a response future was polled after it ended");
         if call.climb.is_none() {
             let protocol = &call.core.protocol;
-            let outcome = ready!(call.scope.run(|| this.primary.as_mut().poll(cx, protocol)))
+            let outcome = ready!(call.scope.0.run(|| this.primary.as_mut().poll(cx, protocol)))
                 .map(|response| protocol.pass(response));
             let verdict = protocol.judge(outcome.as_ref());
             let outcome = call.core.name_error(outcome);
@@ -138,7 +127,7 @@ where
                 *this.call = None;
                 return Poll::Ready(outcome);
             }
-            call.scope.run(|| this.primary.set(Dispatch::Done));
+            call.scope.0.run(|| this.primary.set(Dispatch::Done));
             let failed = describe(protocol, None, outcome, verdict);
             call.climb = Some(Box::new(Climb::new(failed, call.idempotent)));
         }
@@ -157,8 +146,8 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
         loop {
             if let Some(attempt) = &mut self.attempt {
                 let mut outcome =
-                    ready!(self.scope.run(|| L::poll(attempt.as_mut(), cx, protocol)));
-                self.scope.run(|| self.attempt = None);
+                    ready!(self.scope.0.run(|| L::poll(attempt.as_mut(), cx, protocol)));
+                self.scope.0.run(|| self.attempt = None);
                 let rung = &rungs[climb.turns - 1];
                 let (verdict, is_service) =
                     (protocol.judge(outcome.as_ref()), rung.kind == Kind::Service);
@@ -187,7 +176,7 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
                 previous: &climb.previous,
                 request: &mut || K::repeat(protocol, spare.take()?, climb.attempts),
             };
-            match self.scope.run(|| ladder.start(&self.note, turn)) {
+            match self.scope.0.run(|| ladder.start(&self.note, turn)) {
                 Some(Started::Answered { answer, age }) => {
                     return Poll::Ready(End::Answered { outcome: Ok(answer), age });
                 }
@@ -208,7 +197,7 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
 
         // A default value may itself be a 503, and that must not invite more retries.
         if protocol.judge(outcome.as_ref()).health == Health::Success {
-            self.scope.mark = Mark::CLEAR;
+            self.scope.0.mark = Mark::CLEAR;
         }
         let rung = rungs[climb.turns - 1].name.clone();
         reporter.report(&Event::Degraded { rung: rung.clone() });

@@ -14,7 +14,7 @@ use super::{
     ladder::{Ladder, Outcome, Started, Turn},
 };
 use crate::{
-    BoxError,
+    BoxError, Error,
     plumbing::{Dispatch, opaque_debug},
     protocol::Inspect,
 };
@@ -73,7 +73,7 @@ where
         attempt
             .poll(cx)
             .map_ok(|value| protocol.stand_in(value))
-            .map_err(|Miss(error)| protocol.adopt(error))
+            .map_err(|Miss(error)| protocol.explain(Error::new(error)))
     }
 }
 

@@ -12,7 +12,7 @@ use tower_service::Service;
 use super::{Hedge, layer::Core};
 use crate::{
     BoxError, Error, Health,
-    context::{self, Mark, Stated},
+    context::{self, Mark, Scope},
     event::{Event, NoRetry},
     plumbing::{Dispatch, Shared, Timer, clock::Moment, opaque_debug},
     protocol::{Classify, Repeat},
@@ -31,10 +31,8 @@ pub struct ResponseFuture<S, P, Req, F, Spare, Res> {
     first_has_ended: bool,
     standby: Option<Standby<S, Spare>>,
     call: Option<Call>,
-    /// The request's own deadline, which spans both attempts.
-    stated: Stated,
-    /// Passed outward only if the call fails, so that a loser marks nothing.
-    mark: Mark,
+    /// Its mark passes outward only if the call fails, so that a loser marks nothing.
+    scope: Scope,
     protocol: P,
 }
 
@@ -70,8 +68,8 @@ where
             let spare = protocol.keep(&mut request)?;
             Some(Standby { service: inner.clone(), spare, timer, due: call.start + delay, delay })
         });
-        let (stated, mut mark) = (Stated::by(&request, protocol), Mark::CLEAR);
-        let first = mark.install(|| stated.join(|| Dispatch::now(inner, request, protocol)));
+        let mut scope = Scope::of(&request, protocol);
+        let first = scope.run(|| Dispatch::now(inner, request, protocol));
         let protocol = protocol.clone();
         Self {
             first,
@@ -80,8 +78,7 @@ where
             first_has_ended: false,
             standby,
             call,
-            stated,
-            mark,
+            scope,
             protocol,
         }
     }
@@ -94,7 +91,7 @@ where
         };
         loop {
             ready!(standby.timer.poll_until(standby.due, cx));
-            if this.mark.is_set() || !this.protocol.can_repeat(&standby.spare) {
+            if this.scope.mark.is_set() || !this.protocol.can_repeat(&standby.spare) {
                 *this.standby = None;
                 return Poll::Pending;
             }
@@ -117,7 +114,7 @@ where
         }
         call.core.reporter.report(&Event::Hedged);
         let send = || Dispatch::now(&mut service, request, this.protocol);
-        *this.second = Some(Box::pin(this.mark.install(|| this.stated.join(send))));
+        *this.second = Some(Box::pin(this.scope.run(send)));
         Poll::Ready(())
     }
 
@@ -141,7 +138,7 @@ where
             *this.second = None;
             Poll::Ready((outcome, true))
         };
-        this.mark.install(|| this.stated.join(poll_both))
+        this.scope.run(poll_both)
     }
 }
 
@@ -170,8 +167,8 @@ where
                     core.reporter.report(&Event::HedgeWon);
                 }
                 if is_second || this.second.is_some() || this.failure.is_some() {
-                    *this.mark = Mark::CLEAR;
-                    this.mark.clone().install(|| {
+                    this.scope.mark = Mark::CLEAR;
+                    this.scope.mark.clone().install(|| {
                         context::excused(|| {
                             this.first.set(Dispatch::Done);
                             *this.second = None;
@@ -189,7 +186,7 @@ where
                 *this.failure = (!was_refused).then(|| Box::new(outcome));
                 continue;
             }
-            if this.mark.is_set() {
+            if this.scope.mark.is_set() {
                 Mark::set_current();
             }
             return Poll::Ready(

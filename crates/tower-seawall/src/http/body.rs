@@ -75,7 +75,7 @@ where
         let protocol = &*this.protocol;
         let Some(mut inner) = this.inner.as_mut().as_pin_mut() else { return Poll::Ready(None) };
         let mut poll = |cx: &mut Context<'_>| {
-            inner.as_mut().poll_frame(cx).map_err(|error| protocol.adopt(error))
+            inner.as_mut().poll_frame(cx).map_err(|error| protocol.explain(Error::new(error)))
         };
         let Some(hold) = this.hold else { return poll(cx) };
 

@@ -63,13 +63,13 @@ pub(crate) fn explain(error: Error) -> Error {
     #[cfg(feature = "reqwest-middleware")]
     if let Some(ours) = error.downcast_ref().and_then(super::middleware::ours_within) {
         let meaning = ours.without_source().nested();
-        return error.with_meaning_of(meaning);
+        return error.with_meaning_of(&meaning);
     }
     if !error.causes().any(is_timeout) {
         return error;
     }
     // tonic enforces the `grpc-timeout` that we wrote, so this may be a remote caller's deadline.
-    error.with_meaning_of(Limits::current().ran_out().unwrap_or(Origin::Local).timeout())
+    error.with_meaning_of(&Limits::current().ran_out().unwrap_or(Origin::Local).timeout())
 }
 
 /// reqwest's errors show their URL, errors get logged, and a query may hold a key.

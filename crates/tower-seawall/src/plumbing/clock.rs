@@ -95,10 +95,10 @@ impl From<Option<Duration>> for Span {
 // One reading of the clock serves all the layers of a policy, since it is the dearest part of a call.
 thread_local!(static LENT: Cell<Moment> = const { Cell::new(Moment::NEVER) });
 
-/// Offers `now` to the first timeout that `start` calls.
+/// Offers `now` to the first timeout that is called, until the guard is dropped.
 #[cfg(feature = "policy")]
 #[inline(always)]
-pub(crate) fn lend<T>(now: Moment, start: impl FnOnce() -> T) -> T {
+pub(crate) fn lend(now: Moment) -> impl Drop {
     struct Withdraw;
 
     impl Drop for Withdraw {
@@ -109,8 +109,7 @@ pub(crate) fn lend<T>(now: Moment, start: impl FnOnce() -> T) -> T {
     }
 
     LENT.set(now);
-    let _withdraw = Withdraw;
-    start()
+    Withdraw
 }
 
 /// The time, leaving a lent reading for the timeout further in.

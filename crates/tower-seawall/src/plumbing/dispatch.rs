@@ -28,15 +28,21 @@ thread_local! {
 /// `F` is always `S::Future`. Here and in every future that holds this, it is a parameter of its own:
 /// given a `Service` bound, the compiler cannot prove the future `Send` when the error is a `BoxError`.
 #[pin_project(project = Projection, project_replace = Owned)]
-#[repr(usize)] // A word for the tag keeps the inner future aligned, so that moving it does not stall.
 pub(crate) enum Dispatch<S, Req, F> {
-    /// The inner service is another of our layers.
-    InLayer(#[pin] F),
-    /// The inner service is the user's own code.
-    InService(#[pin] F),
+    Running(#[pin] F, Callee),
     Waiting(S, Req),
     Refused(Error),
     Done,
+}
+
+/// What the inner service is.
+#[derive(Clone, Copy)]
+#[repr(usize)]
+pub(crate) enum Callee {
+    /// Another of our layers, whose errors are about this very call.
+    Layer,
+    /// The user's own code.
+    Service,
 }
 
 impl<S, Req> Dispatch<S, Req, S::Future>
@@ -88,21 +94,13 @@ where
         }
         REACHED_A_LAYER.set(false);
         let future = service.call(request);
-        if REACHED_A_LAYER.replace(true) { Self::InLayer(future) } else { Self::InService(future) }
+        let is_layer = REACHED_A_LAYER.replace(true);
+        Self::Running(future, if is_layer { Callee::Layer } else { Callee::Service })
     }
 
     #[inline(always)]
     pub(crate) fn too_late() -> Self {
         Self::refused(Error::rejection(ErrorKind::Timeout, None))
-    }
-
-    /// The error of a call that its layer refused.
-    #[cold]
-    fn into_refusal(self: Pin<&mut Self>, protocol: &impl Inspect<Req>) -> Error {
-        match self.project_replace(Self::Done) {
-            Owned::Refused(error) => protocol.explain(error),
-            _ => panic!("a response future was polled after it ended"),
-        }
     }
 
     #[inline(always)]
@@ -111,41 +109,46 @@ where
         cx: &mut Context<'_>,
         protocol: &P,
     ) -> Poll<Result<S::Response, Error>> {
-        loop {
-            let (future, is_users_code) = match self.as_mut().project() {
-                Projection::InLayer(future) => (future, false),
-                Projection::InService(future) => (future, true),
-                _ => {
-                    ready!(self.as_mut().poll_call(cx, protocol))?;
-                    continue;
-                }
-            };
-            return Poll::Ready(match ready!(future.poll(cx)) {
-                Ok(response) => Ok(response),
-                Err(error) => {
-                    let via = || if P::is_client::<S>() { Via::Client } else { Via::Service };
-                    Err(protocol.explain(Error::from_inner(error, is_users_code.then(via))))
-                }
-            });
+        if !matches!(*self, Self::Running(..)) {
+            ready!(self.as_mut().poll_call(cx, protocol))?;
         }
+        let Projection::Running(future, callee) = self.project() else {
+            unreachable!("it has been called")
+        };
+        future.poll(cx).map_err(|error| Self::adopt(error, *callee, protocol))
     }
 
+    #[cold]
+    fn adopt<P: Inspect<Req>>(error: S::Error, callee: Callee, protocol: &P) -> Error {
+        protocol.explain(match callee {
+            Callee::Layer => Error::new(error),
+            Callee::Service if P::is_client::<S>() => Error::of_service(error, Via::Client),
+            Callee::Service => Error::of_service(error, Via::Service),
+        })
+    }
+
+    /// Is ready once the service has been called, or the call has been refused.
     #[cold]
     fn poll_call(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         protocol: &impl Inspect<Req>,
     ) -> Poll<Result<(), Error>> {
-        let Projection::Waiting(service, _) = self.as_mut().project() else {
-            return Poll::Ready(Err(self.into_refusal(protocol)));
-        };
-        ready!(service.poll_ready(cx))
-            .map_err(|error| protocol.explain(Error::new(error).unready()))?;
+        if let Projection::Waiting(service, _) = self.as_mut().project() {
+            ready!(service.poll_ready(cx))
+                .map_err(|error| protocol.explain(Error::new(error).unready()))?;
+        }
         let next = match self.as_mut().project_replace(Self::Done) {
             Owned::Waiting(..) if context::is_out_of_time() => Self::too_late(),
             Owned::Waiting(mut service, request) => Self::call(&mut service, request, protocol),
-            _ => unreachable!("it was waiting a moment ago"),
+            Owned::Refused(error) => return Poll::Ready(Err(protocol.explain(error))),
+            Owned::Running(..) | Owned::Done => {
+                panic!("a response future was polled after it ended")
+            }
         };
+        if let Self::Refused(error) = next {
+            return Poll::Ready(Err(protocol.explain(error)));
+        }
         self.set(next);
         Poll::Ready(Ok(()))
     }

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use papaya::Equivalent;
+use papaya::{Equivalent, LocalGuard};
 use tokio::time::Instant;
 
 use super::lock;
@@ -113,24 +113,30 @@ impl<F: Factory> Keyed<F> {
         lock(&self.upkeep).unkeyed.clone()
     }
 
-    /// Lends `key`'s state to `work`, making it if it is new.
+    /// Keeps the states that [`get`](Self::get) lends alive. It blocks nobody.
     #[inline]
-    pub(crate) fn with<T>(
+    pub(crate) fn guard(&self) -> LocalGuard<'_> {
+        self.entries.guard()
+    }
+
+    /// `key`'s state, which is made if it is new.
+    #[inline]
+    pub(crate) fn get<'g>(
         &self,
         mut key: Key<Cow<'_, str>>,
-        work: impl FnOnce(&F::State) -> T,
-    ) -> T {
+        guard: &'g LocalGuard<'_>,
+    ) -> Cow<'g, F::State> {
         if key.0.len() > LONGEST_KEY {
             key.shorten();
         }
-        match self.entries.pin().get(&key) {
+        match self.entries.get(&key, guard) {
             Some(entry) => {
                 if !entry.used.load(Relaxed) {
                     entry.used.store(true, Relaxed);
                 }
-                work(&entry.state)
+                Cow::Borrowed(&entry.state)
             }
-            None => work(&self.admit(Key(key.0.into(), key.1))),
+            None => Cow::Owned(self.admit(Key(key.0.into(), key.1))),
         }
     }
 

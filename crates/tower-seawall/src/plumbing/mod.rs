@@ -4,6 +4,7 @@ pub(crate) mod clock;
 #[cfg(feature = "rate-limit")]
 pub(crate) mod keyed;
 
+mod alarm;
 mod dispatch;
 mod shared;
 mod timer;

@@ -8,16 +8,15 @@ use std::{
 
 use futures_util::future::Either;
 use pin_project::pin_project;
-use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{
     FormRequest, PolicyLayer,
-    blueprint::{Instance, Side},
+    blueprint::Side,
     layer::Choose,
     live::{Table, Target},
     measure::Measure,
-    stack::{self, CountingAttempts, CountingCalls, Stack, Usual},
+    stack::{CountingAttempts, CountingCalls, Guarded, Usual},
     time_limits::{Total, time_limits},
 };
 use crate::{
@@ -50,8 +49,8 @@ where
     C: Choose<Req>,
     K: KeyBy<Req>,
     W: Cost<Req>,
-    Usual<S, P>: CallOnce<Req, Response = Res, Error = Error>,
-    CountingAttempts<S, P>: CallOnce<Req, Response = Res, Error = Error>,
+    Usual<S, P>: CallOnce<Guarded<S, P>, P, Req, Response = Res, Error = Error>,
+    CountingAttempts<S, P>: Service<Req, Response = Res, Error = Error>,
     CountingCalls<S, P>: Service<Req, Response = Res, Error = Error>,
 {
     type Response = Res;
@@ -69,34 +68,37 @@ where
     fn call(&mut self, mut request: Req) -> Self::Future {
         let table = self.layer.live.table.load();
         let target = self.target(&table, &request);
-        let now = Moment::now();
+        let (guard, keyed);
+        let instance = match self.key(&request).filter(|_| target.blueprint.keys.is_some()) {
+            Some(key) => {
+                guard = target.states.keyed.guard();
+                keyed = target.states.keyed.get(key, &guard);
+                &keyed
+            }
+            None => &target.unkeyed,
+        };
+
+        let (now, protocol) = (Moment::now(), &target.protocol);
         let (timeout, total) = time_limits(target, &mut request, now);
-
-        let stack = |instance: &Instance| {
-            let monitor = target.monitor.measures().then(|| target.monitor.clone());
-            let inner = Measure {
-                inner: timeout.layer(self.inner.clone()),
-                protocol: target.protocol.clone(),
-                monitor,
-            };
-            stack::build(instance, inner, &target.protocol, || self.layer.cost.of(&request))
+        let inner = Measure {
+            inner: timeout.wrap(self.inner.clone()),
+            protocol: protocol.clone(),
+            monitor: target.monitor.measures().then(|| target.monitor.clone()),
         };
-        let stack = match self.key(&request).filter(|_| target.blueprint.keys.is_some()) {
-            Some(key) => target.states.with(key, stack),
-            None => stack(&target.unkeyed),
+        let _guards = (total.limits.joined().enter(), clock::lend(now));
+        let stack = if instance.is_usual() {
+            let guarded = instance.guard(inner, protocol);
+            Either::Left(Usual::call_once(&instance.retry, guarded, protocol.clone(), request))
+        } else {
+            // The rarer stacks are boxed, so that the usual one's future does not carry their size.
+            Either::Right(Box::pin(
+                match instance.stack(inner, protocol, || self.layer.cost.of(&request)) {
+                    Either::Left(mut stack) => Either::Left(stack.call(request)),
+                    Either::Right(mut stack) => Either::Right(stack.call(request)),
+                },
+            ))
         };
-
-        // The rarer stacks are boxed, so that the usual one's future does not carry their size.
-        let start = || match stack {
-            Stack::Usual(retry) => Either::Left(retry.call_once(request)),
-            Stack::CountingAttempts(retry) => {
-                Either::Right(Box::pin(Either::Left(retry.call_once(request))))
-            }
-            Stack::CountingCalls(mut breaker) => {
-                Either::Right(Box::pin(Either::Right(breaker.call(request))))
-            }
-        };
-        ResponseFuture { stack: total.limits.joined().install(|| clock::lend(now, start)), total }
+        ResponseFuture { stack, total }
     }
 }
 
@@ -155,6 +157,10 @@ impl<A: Future, B: Future<Output = A::Output>> Future for ResponseFuture<A, B> {
         if let Some(restart) = &this.total.restart {
             restart.extend(&mut this.total.limits.head);
         }
-        this.total.limits.joined().install(|| this.stack.poll(cx))
+        let _guard = this.total.limits.joined().enter();
+        match this.stack.as_pin_mut() {
+            Either::Left(usual) => usual.poll(cx),
+            Either::Right(other) => other.poll(cx),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! One policy's live state, for each key.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     blueprint::{Blueprint, Instance},
@@ -14,11 +14,11 @@ use crate::{
 /// It lasts across reloads for as long as the policy's name does.
 #[derive(Debug)]
 pub(super) struct States {
-    keyed: Keyed<Maker>,
+    pub(super) keyed: Keyed<Maker>,
     pub(super) monitor: Arc<Monitor>,
 }
 
-struct Maker {
+pub(super) struct Maker {
     blueprint: Arc<Blueprint>,
     monitor: Arc<Monitor>,
 }
@@ -59,11 +59,6 @@ impl States {
     /// The state of the calls that have no key.
     pub(super) fn unkeyed(&self) -> Instance {
         self.keyed.unkeyed()
-    }
-
-    #[inline]
-    pub(super) fn with<T>(&self, key: Key<Cow<'_, str>>, work: impl FnOnce(&Instance) -> T) -> T {
-        self.keyed.with(key, work)
     }
 
     /// The state of every key, starting with the calls that have none.

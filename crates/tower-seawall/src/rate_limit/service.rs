@@ -43,8 +43,8 @@ where
 
     fn call(&mut self, request: Req) -> Self::Future {
         let RateLimitLayer { protocol, cost, key, buckets } = &self.layer;
-        let keyed: Option<Arc<Bucket>> =
-            key.key(&request).map(|key| buckets.keyed.with(Key(key, None), Arc::clone));
+        let own = |key| buckets.keyed.get(Key(key, None), &buckets.keyed.guard()).into_owned();
+        let keyed = key.key(&request).map(own);
         let charge = (keyed.as_ref().unwrap_or(&buckets.unkeyed), cost.of(&request));
         ResponseFuture::new(&mut self.inner, request, protocol, Some(charge))
     }

@@ -11,29 +11,20 @@ use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{
-    Budget, Retry, RetryLayer,
     plan::{Failure, Progress},
+    standby::Standby,
 };
 use crate::{
     BoxError, Error, Health, Resend, Verdict,
-    context::{Mark, Stated},
-    event::{Event, Level, NoRetry},
+    context::{Mark, Scope},
+    event::{Event, NoRetry},
     plumbing::{Dispatch, Timer, after, clock::Moment, opaque_debug},
     protocol::{Classify, Repeat},
 };
 
 type Outcome<S, Req> = Result<<S as Service<Req>>::Response, Error>;
 
-pub(super) type FutureOf<S, P, Req> = ResponseFuture<
-    S,
-    P,
-    Req,
-    <S as Service<Req>>::Future,
-    <P as Repeat<Req>>::Spare,
-    <S as Service<Req>>::Response,
->;
-
-/// The future of [`Retry`].
+/// The future of [`Retry`](super::Retry).
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
 pub struct ResponseFuture<S, P, Req, F, Spare, Res> {
@@ -46,14 +37,11 @@ opaque_debug!(ResponseFuture<S, P, Req, F, Spare, Res>);
 
 /// What outlasts one attempt.
 struct Call<S, P, Req, Spare, Res> {
-    service: S,
-    layer: RetryLayer<P>,
+    standby: Standby<S>,
+    protocol: P,
     spare: Option<Spare>,
     idempotent: bool,
-    /// The request's own deadline, which spans all attempts.
-    stated: Stated,
-    /// Set if something inside the current attempt gave up.
-    mark: Mark,
+    scope: Scope,
     /// Boxed, so that a healthy call does not carry its size.
     retrying: Option<Box<Retrying<Result<Res, Error>>>>,
     request: PhantomData<fn(Req)>,
@@ -71,22 +59,26 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
 {
+    /// The first attempt goes to `inner` or, with none, to the standby's own service.
     #[inline(always)]
-    pub(crate) fn new(Retry { inner, layer }: Retry<S, P>, mut request: Req) -> Self {
-        let protocol = &layer.protocol;
-        let mut call = Call {
-            idempotent: protocol.is_idempotent(&request),
-            stated: Stated::by(&request, protocol),
-            spare: (layer.core.plan.max_attempts > 1)
-                .then(|| protocol.keep(&mut request))
-                .flatten(),
-            service: inner,
-            layer,
-            mark: Mark::CLEAR,
-            retrying: None,
-            request: PhantomData,
+    pub(super) fn new(
+        inner: Option<&mut S>,
+        mut standby: Standby<S>,
+        protocol: P,
+        mut request: Req,
+    ) -> Self {
+        let may_retry = standby.core().plan.max_attempts > 1;
+        let idempotent = protocol.is_idempotent(&request);
+        let spare = if may_retry { protocol.keep(&mut request) } else { None };
+        let mut scope = Scope::of(&request, &protocol);
+        let attempt = {
+            let _guard = scope.enter();
+            let service = inner.or(standby.own()).expect("the caller gives one or the other");
+            Dispatch::now(service, request, &protocol)
         };
-        Self { attempt: call.send(request), call }
+        let (retrying, request) = (None, PhantomData);
+        let call = Call { standby, protocol, spare, idempotent, scope, retrying, request };
+        Self { attempt, call }
     }
 }
 
@@ -104,13 +96,15 @@ where
         loop {
             if call.retrying.as_ref().is_some_and(|retrying| retrying.backoff.is_some()) {
                 match ready!(call.poll_backoff(cx)) {
-                    Ok(request) => attempt.set(call.send(request)),
+                    Ok(request) => call.resend(request, attempt.as_mut()),
                     Err(last) => return Poll::Ready(last),
                 }
             }
             let (outcome, verdict) = match ready!(call.poll_attempt(attempt.as_mut(), cx)) {
                 Ok(response) => match call.judge(Ok(&response)) {
-                    Verdict::SUCCESS if !call.mark.is_set() => return Poll::Ready(Ok(response)),
+                    Verdict::SUCCESS if !call.scope.mark.is_set() => {
+                        return Poll::Ready(Ok(response));
+                    }
                     verdict => (Ok(response), verdict),
                 },
                 Err(error) => {
@@ -131,10 +125,11 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
 {
-    #[inline(always)]
-    fn send(&mut self, request: Req) -> Dispatch<S, Req, S::Future> {
-        let _scope = (self.mark.enter(), self.stated.enter());
-        Dispatch::now(&mut self.service, request, &self.layer.protocol)
+    #[cold]
+    fn resend(&mut self, request: Req, mut attempt: Pin<&mut Dispatch<S, Req, S::Future>>) {
+        self.scope.mark = Mark::CLEAR;
+        let send = || Dispatch::now(&mut self.standby.service(), request, &self.protocol);
+        attempt.set(self.scope.run(send));
     }
 
     #[inline(always)]
@@ -143,8 +138,8 @@ where
         attempt: Pin<&mut Dispatch<S, Req, S::Future>>,
         cx: &mut Context<'_>,
     ) -> Poll<Outcome<S, Req>> {
-        let _scope = (self.mark.enter(), self.stated.enter());
-        let poll = attempt.poll(cx, &self.layer.protocol);
+        let _guard = self.scope.enter();
+        let poll = attempt.poll(cx, &self.protocol);
         if let (Poll::Pending, Some(retrying)) = (&poll, &mut self.retrying) {
             // The retry was admitted. An unread response could hold a connection that it needs.
             retrying.last.take_if(|last| last.is_ok());
@@ -155,9 +150,9 @@ where
     /// Classifies an outcome, and pays a success into the budget.
     #[inline(always)]
     fn judge(&self, outcome: Result<&S::Response, &Error>) -> Verdict {
-        let verdict = self.layer.protocol.classify(outcome);
-        if verdict.health == Health::Success && self.layer.budget().is_some_and(Budget::reward) {
-            self.gauge_budget();
+        let verdict = self.protocol.classify(outcome);
+        if verdict.health == Health::Success {
+            self.standby.core().reward();
         }
         verdict
     }
@@ -169,7 +164,7 @@ where
         outcome: Outcome<S, Req>,
         mut verdict: Verdict,
     ) -> Option<Outcome<S, Req>> {
-        verdict.gave_up |= self.mark.is_set();
+        verdict.gave_up |= self.scope.mark.is_set();
         let (mut progress, last) = self
             .retrying
             .take()
@@ -177,7 +172,7 @@ where
             .unwrap_or_default();
 
         if progress.attempts > 0 && outcome.as_ref().is_err_and(Error::is_rejection) {
-            self.refund();
+            self.standby.core().refund();
             // Even if its response is gone, an earlier attempt did run.
             let last = last.unwrap_or_else(|| outcome.map_err(Error::nested));
             return Some(self.stop(last, progress, NoRetry::Rejected));
@@ -187,22 +182,22 @@ where
             return Some(self.finish(outcome, verdict.gave_up || retried_in_vain));
         }
 
-        let core = &self.layer.core;
+        let core = self.standby.core();
+        let mut random = core.fork_random();
         let failure = Failure {
             verdict,
             idempotent: self.idempotent,
-            repeatable: self
-                .spare
-                .as_ref()
-                .is_some_and(|spare| self.layer.protocol.can_repeat(spare)),
-            deadline: Some(self.stated.joined().earliest())
-                .filter(|at| !at.is_never())
-                .map(Moment::instant),
+            repeatable: self.spare.as_ref().is_some_and(|spare| self.protocol.can_repeat(spare)),
         };
-        let now = Instant::now();
-        match core.plan.decide(&mut progress, failure, now, &mut core.fork_random()) {
-            Ok(delay) => {
-                self.gauge_budget();
+        let planned = core.plan.permit(&mut progress, failure).and_then(|()| {
+            let (now, deadline) = (Instant::now(), self.scope.stated.joined().earliest());
+            let deadline = (!deadline.is_never()).then(|| deadline.instant());
+            let delay = core.plan.pay(&mut progress, verdict.hint, deadline, now, &mut random)?;
+            Ok((now, delay))
+        });
+        match planned {
+            Ok((now, delay)) => {
+                core.gauge_budget();
                 core.reporter.report(&Event::Retrying { attempt: progress.attempts, delay });
                 let backoff = Some((Timer::default(), after(now, delay).into()));
                 self.retrying = Some(Box::new(Retrying { progress, last: Some(outcome), backoff }));
@@ -224,31 +219,15 @@ where
         }
         retrying.backoff = None;
         let progress = retrying.progress;
-        let repeat = |spare| self.layer.protocol.repeat(spare, progress.attempts);
+        let repeat = |spare| self.protocol.repeat(spare, progress.attempts);
         Poll::Ready(match self.spare.as_mut().and_then(repeat) {
-            Some(request) => {
-                self.mark = Mark::CLEAR;
-                Ok(request)
-            }
+            Some(request) => Ok(request),
             None => {
                 let last = retrying.last.take().expect("the outcome is kept through the backoff");
-                self.refund();
+                self.standby.core().refund();
                 Err(self.stop(last, progress, NoRetry::NotRepeatable))
             }
         })
-    }
-
-    fn refund(&self) {
-        if let Some(budget) = self.layer.budget() {
-            budget.refund();
-            self.gauge_budget();
-        }
-    }
-
-    fn gauge_budget(&self) {
-        if let Some(budget) = self.layer.budget() {
-            self.layer.core.reporter.gauge(|| Level::BudgetLeft(budget.available()));
-        }
     }
 
     fn stop(
@@ -257,7 +236,7 @@ where
         progress: Progress,
         reason: NoRetry,
     ) -> Outcome<S, Req> {
-        self.layer.core.reporter.report(&Event::NotRetried(reason));
+        self.standby.core().reporter.report(&Event::NotRetried(reason));
         self.finish(outcome, progress.is_giving_up(reason))
     }
 
@@ -265,12 +244,12 @@ where
         if gave_up {
             Mark::set_current();
             match &mut outcome {
-                Ok(response) => self.layer.protocol.give_up(response),
+                Ok(response) => self.protocol.give_up(response),
                 Err(error) => error.give_up(),
             }
         }
         if let Err(error) = &mut outcome {
-            error.name_after(self.layer.core.reporter.name.as_ref());
+            error.name_after(self.standby.core().reporter.name.as_ref());
         }
         outcome
     }

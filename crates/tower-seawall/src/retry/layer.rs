@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use rand::SeedableRng;
 use tower_layer::Layer;
 
-use super::{Backoff, Budget, BudgetBuilder, Retry, plan::Plan};
+use super::{Backoff, Budget, BudgetBuilder, Retry, plan::Plan, standby::Supply};
 use crate::{
     OnError,
-    event::{Event, Reporter},
+    event::{Event, Level, Reporter},
     plumbing::{self, Mutex, Random, Shared, lock},
     protocol::Protocol,
     setting::{Checked, require_count},
@@ -20,7 +20,7 @@ use crate::{
 /// services that they make, share that budget.
 #[derive(Clone, Debug)]
 pub struct RetryLayer<P = OnError> {
-    pub(super) protocol: P,
+    protocol: P,
     pub(super) core: Shared<Core>,
 }
 
@@ -36,6 +36,25 @@ impl Core {
     /// A generator for one call, so that a custom backoff runs under no lock.
     pub(super) fn fork_random(&self) -> Random {
         lock(&self.random).fork()
+    }
+
+    #[inline]
+    pub(super) fn reward(&self) {
+        if self.plan.budget.as_ref().is_some_and(Budget::reward) {
+            self.gauge_budget();
+        }
+    }
+
+    /// Returns the token of a retry that was never sent.
+    pub(super) fn refund(&self) {
+        self.plan.budget.iter().for_each(Budget::refund);
+        self.gauge_budget();
+    }
+
+    pub(super) fn gauge_budget(&self) {
+        if let Some(budget) = &self.plan.budget {
+            self.reporter.gauge(|| Level::BudgetLeft(budget.available()));
+        }
     }
 }
 
@@ -78,7 +97,7 @@ impl<S, P: Clone> Layer<S> for RetryLayer<P> {
     type Service = Retry<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Retry { inner, layer: self.clone() }
+        Retry { inner, protocol: self.protocol.clone(), supply: Supply::new(self.core.clone()) }
     }
 }
 
@@ -165,6 +184,6 @@ impl RetryLayer {
     /// The same settings and budget, for another protocol.
     #[inline]
     pub(crate) fn wrap<S, P>(&self, inner: S, protocol: P) -> Retry<S, P> {
-        Retry { inner, layer: RetryLayer { protocol, core: self.core.clone() } }
+        Retry { inner, protocol, supply: Supply::new(self.core.clone()) }
     }
 }

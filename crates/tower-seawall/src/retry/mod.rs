@@ -25,6 +25,7 @@ mod future;
 mod layer;
 mod plan;
 mod service;
+mod standby;
 
 #[cfg(feature = "policy")]
 pub(crate) use self::service::CallOnce;

@@ -33,20 +33,12 @@ pub(super) struct Failure {
     pub(super) verdict: Verdict,
     pub(super) idempotent: bool,
     pub(super) repeatable: bool,
-    pub(super) deadline: Option<Instant>,
 }
 
 impl Plan {
-    /// The wait before the next attempt, which is then paid for, or the reason to stop.
-    pub(super) fn decide(
-        &self,
-        progress: &mut Progress,
-        failure: Failure,
-        now: Instant,
-        random: &mut impl Rng,
-    ) -> Result<Duration, NoRetry> {
-        let unless = |stop: bool, reason| if stop { Err(reason) } else { Ok(()) };
-        let Failure { verdict, idempotent, repeatable, deadline } = failure;
+    /// Counts a failed attempt, and says whether the call may have another.
+    pub(super) fn permit(&self, progress: &mut Progress, failure: Failure) -> Result<(), NoRetry> {
+        let Failure { verdict, idempotent, repeatable } = failure;
         progress.attempts += 1;
 
         unless(verdict.gave_up, NoRetry::GaveUpBelow)?;
@@ -56,8 +48,19 @@ impl Plan {
         unless(
             verdict.hint.is_some_and(|hint| hint.duration() > self.max_hint),
             NoRetry::HintTooLong,
-        )?;
-        let delay = self.delay(progress, verdict.hint, random);
+        )
+    }
+
+    /// The wait before that attempt, which is then paid for, or the reason to stop.
+    pub(super) fn pay(
+        &self,
+        progress: &mut Progress,
+        hint: Option<Hint>,
+        deadline: Option<Instant>,
+        now: Instant,
+        random: &mut impl Rng,
+    ) -> Result<Duration, NoRetry> {
+        let delay = self.delay(progress, hint, random);
         unless(deadline.is_some_and(|deadline| after(now, delay) >= deadline), NoRetry::Deadline)?;
         unless(
             self.budget.as_ref().is_some_and(|budget| !budget.withdraw(now)),
@@ -81,6 +84,10 @@ impl Plan {
         progress.last_delay = Some(delay);
         hint.map_or(delay, |floor| self.backoff.delay_above(floor.duration(), delay, random))
     }
+}
+
+fn unless(stop: bool, reason: NoRetry) -> Result<(), NoRetry> {
+    if stop { Err(reason) } else { Ok(()) }
 }
 
 impl Progress {

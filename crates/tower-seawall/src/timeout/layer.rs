@@ -50,11 +50,18 @@ impl<P: Protocol> TimeoutLayer<P> {
     }
 }
 
+impl<P, F> TimeoutLayer<P, F> {
+    #[inline(always)]
+    pub(crate) fn wrap<S>(self, inner: S) -> Timeout<S, P, F> {
+        Timeout { inner, layer: self }
+    }
+}
+
 impl<S, P: Clone, F: Clone> Layer<S> for TimeoutLayer<P, F> {
     type Service = Timeout<S, P, F>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Timeout { inner, layer: self.clone() }
+        self.clone().wrap(inner)
     }
 }
 

@@ -1,0 +1,232 @@
+//! The one error that every layer returns.
+
+mod kind;
+mod message;
+mod record;
+
+use std::{any::Any, error::Error as StdError, io, iter, sync::Arc, time::Duration};
+
+pub use self::kind::ErrorKind;
+use self::record::{Meaning, Record};
+pub(crate) use self::record::{Stage, Via};
+use crate::plumbing::{FOREVER, clock::Span};
+
+/// Any error, boxed. An inner service's error must convert to this.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// The error of every layer. It is never nested, whatever the order of the layers.
+///
+/// ```
+/// use tower_seawall::{CircuitBreakerLayer, ErrorKind, Protect};
+///
+/// # #[tokio::main] async fn main() {
+/// let breaker = CircuitBreakerLayer::on_error("disk");
+/// let error = breaker.run(|| tokio::fs::read("no such file")).await.unwrap_err();
+///
+/// assert_eq!(error.kind(), ErrorKind::Inner);
+/// assert_eq!(error.name(), Some("disk"));
+/// assert!(error.downcast_ref::<std::io::Error>().is_some());
+/// # }
+/// ```
+pub struct Error(Record);
+
+impl Error {
+    /// Wraps an inner service's error.
+    ///
+    /// An error of this type keeps its meaning, even if another layer has boxed or wrapped it.
+    #[inline]
+    pub fn new(error: impl Into<BoxError> + 'static) -> Self {
+        Self::recognise(error).unwrap_or_else(|foreign| Self::foreign(foreign, Via::Client))
+    }
+
+    /// Wraps the error of the user's own service. If it is one of ours, it is from another call.
+    pub(crate) fn of_service(error: impl Into<BoxError> + 'static, via: Via) -> Self {
+        Self::recognise(error).map_or_else(|foreign| Self::foreign(foreign, via), Self::nested)
+    }
+
+    #[inline]
+    fn recognise(error: impl Into<BoxError> + 'static) -> Result<Self, BoxError> {
+        // Looking before boxing is what lets a rejection cross the stack with no allocation.
+        let mut error = Some(error);
+        let ours =
+            (&mut error as &mut dyn Any).downcast_mut::<Option<Self>>().and_then(Option::take);
+        ours.map_or_else(|| Self::find_in_box(error.expect("it was not taken").into()), Ok)
+    }
+
+    fn find_in_box(error: BoxError) -> Result<Self, BoxError> {
+        error.downcast::<Self>().map(|ours| *ours).or_else(|wrapper| {
+            match Self::find(&*wrapper).map(|ours| ours.0.meaning.clone()) {
+                Some(meaning) => Ok(Self(Record::new(meaning, Some(wrapper)))),
+                None => Err(wrapper),
+            }
+        })
+    }
+
+    fn foreign(source: BoxError, via: Via) -> Self {
+        let meaning = Meaning { via, ..Meaning::new(ErrorKind::Inner, Stage::Sent) };
+        Self(Record::new(meaning, Some(source)))
+    }
+
+    /// Finds an error of this type in `error` or among its sources.
+    pub fn find<'a>(error: &'a (dyn StdError + 'static)) -> Option<&'a Self> {
+        causes(error).find_map(|cause| cause.downcast_ref())
+    }
+
+    /// Why the call failed.
+    #[inline]
+    pub fn kind(&self) -> ErrorKind {
+        self.0.meaning.kind
+    }
+
+    /// The name of the policy or layer that the call went through, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        self.0.meaning.name.as_deref()
+    }
+
+    /// How long to wait before calling again, where that is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let wait = self.0.meaning.retry_after;
+        (wait != Span::UNLIMITED).then(|| wait.duration())
+    }
+
+    /// Whether a layer refused the call, so that it never reached the dependency.
+    #[inline]
+    pub fn is_rejection(&self) -> bool {
+        self.stage() == Stage::Rejected
+    }
+
+    /// Whether the request may have had an effect. It has had none if a layer refused it, or the
+    /// service never became ready.
+    ///
+    /// A rejection that your own service passes on is another matter, since the service ran.
+    pub fn may_have_run(&self) -> bool {
+        self.via() == Via::NestedCall || !matches!(self.stage(), Stage::Rejected | Stage::Unready)
+    }
+
+    /// Whether retries were used up or a breaker is open, so that retrying at once cannot help.
+    #[inline]
+    pub fn gave_up(&self) -> bool {
+        self.0.meaning.gave_up
+    }
+
+    /// The first error of type `E` among this error's sources.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        self.causes().find_map(|cause| cause.downcast_ref())
+    }
+
+    /// Takes out the inner service's error if it is an `E`, and otherwise gives this one back.
+    pub fn try_into_source<E: StdError + 'static>(mut self) -> Result<E, Self> {
+        match self.0.source.take_if(|source| source.is::<E>()).map(|source| source.downcast()) {
+            Some(Ok(source)) => Ok(*source),
+            _ => Err(self),
+        }
+    }
+
+    pub(crate) fn bare(kind: ErrorKind, stage: Stage) -> Self {
+        Self(Record::new(Meaning::new(kind, stage), None))
+    }
+
+    #[inline]
+    pub(crate) fn rejection(kind: ErrorKind, retry_after: Option<Duration>) -> Self {
+        let retry_after = retry_after.map(|wait| wait.min(FOREVER)).into();
+        Self(Record::new(Meaning { retry_after, ..Meaning::new(kind, Stage::Rejected) }, None))
+    }
+
+    pub(crate) fn loop_detected(repeats: u32, wait: Duration) -> Self {
+        let mut rejection = Self::rejection(ErrorKind::LoopDetected, Some(wait));
+        rejection.0.meaning.repeats = repeats;
+        rejection.give_up();
+        rejection
+    }
+
+    /// Takes back an error that was shared. If someone still holds it, it becomes the source.
+    pub(crate) fn reclaim(shared: Arc<Self>) -> Self {
+        Arc::try_unwrap(shared)
+            .unwrap_or_else(|held| Self(Record::new(held.0.meaning.clone(), Some(Box::new(held)))))
+    }
+
+    pub(crate) fn nested(mut self) -> Self {
+        self.0.meaning.via = Via::NestedCall;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn via(&self) -> Via {
+        self.0.meaning.via
+    }
+
+    #[inline]
+    pub(crate) fn stage(&self) -> Stage {
+        self.0.meaning.stage
+    }
+
+    pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        self.source().into_iter().flat_map(causes)
+    }
+
+    /// Marks an error from `poll_ready`, unless it already has a meaning of ours.
+    pub(crate) fn unready(mut self) -> Self {
+        if self.kind() == ErrorKind::Inner {
+            self.0.meaning.stage = Stage::Unready;
+        }
+        self
+    }
+
+    /// Names the error, unless a layer nearer to the failure already has.
+    #[inline]
+    pub(crate) fn name_after(&mut self, name: Option<&Arc<str>>) {
+        if self.0.meaning.name.is_none() {
+            self.0.meaning.name = name.cloned();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn give_up(&mut self) {
+        self.0.meaning.gave_up = true;
+    }
+
+    pub(crate) fn without_source(&self) -> Self {
+        Self(Record::new(self.0.meaning.clone(), None))
+    }
+
+    /// Keeps this error's source, and takes the rest from `other`.
+    #[cfg(feature = "http")]
+    pub(crate) fn with_meaning_of(mut self, other: &Self) -> Self {
+        let (own, other) = (&mut self.0.meaning, &other.0.meaning);
+        *own = Meaning {
+            stage: if own.stage == Stage::Unready { own.stage } else { other.stage },
+            via: own.via.max(other.via),
+            gave_up: own.gave_up || other.gave_up,
+            name: other.name.clone().or(own.name.take()),
+            ..*other
+        };
+        self
+    }
+
+    #[cfg(feature = "reqwest")]
+    pub(crate) fn source_mut<E: StdError + 'static>(&mut self) -> Option<&mut E> {
+        self.0.source.as_mut()?.downcast_mut()
+    }
+
+    #[cfg(feature = "tonic")]
+    pub(crate) fn map_source(mut self, wrap: impl FnOnce(Option<BoxError>) -> BoxError) -> Self {
+        self.0.source = Some(wrap(self.0.source.take()));
+        self
+    }
+}
+
+/// `error` and its sources. `io::Error::source` skips the error that it wraps; this does not.
+fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(io) => io.get_ref().map(|wrapped| wrapped as _),
+        None => error.source(),
+    })
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
