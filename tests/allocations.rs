@@ -166,7 +166,7 @@ fn http_and_grpc_allocate_only_for_replay() {
         added_to(&policy, empty),
         added_to(&policy, stream),
     ];
-    assert_eq!(added, [0, 3, 5, 5, 3, 9]);
+    assert_eq!(added, [0, 3, 5, 5, 3, 7]);
 }
 
 #[test]

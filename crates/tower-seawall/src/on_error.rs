@@ -123,8 +123,7 @@ impl<Res, C: Judge<Res>, I: Clone, R: Clone> Classify<Res> for OnError<C, I, R> 
     }
 
     #[inline(always)]
-    fn hold<H: Hold>(&self, response: Res, hold: H) -> Res {
-        hold.settle(|| Classify::classify(self, Ok(&response)).health);
+    fn carry<H: Hold>(&self, response: Res, _: Option<H>) -> Res {
         response
     }
 }

@@ -103,8 +103,14 @@ pub trait Classify<Res>: Protocol {
     /// Judges an attempt by its error, or by its response's head.
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict;
 
-    /// Keeps `hold` for as long as the response is still arriving.
-    fn hold<H: Hold>(&self, response: Res, hold: H) -> Self::Held<H>;
+    /// Settles `hold` if this head tells the whole outcome, and returns what the body has to carry.
+    #[inline(always)]
+    fn settle_at_head<H: Hold>(&self, response: &Res, hold: H) -> Option<H> {
+        hold.settle(|| self.classify(Ok(response)).health)
+    }
+
+    /// Keeps `hold`, if there is one, for as long as the response is still arriving.
+    fn carry<H: Hold>(&self, response: Res, hold: Option<H>) -> Self::Held<H>;
 
     /// Marks a failed response so that no layer further out retries it.
     fn give_up(&self, _response: &mut Res) {}
@@ -136,6 +142,7 @@ pub trait Hold: Send + Sync + Unpin + Sized + 'static {
     }
 
     /// Polls the body through `poll`, and fails if the body has run out of time.
+    #[inline(always)]
     fn poll_body<T>(
         &mut self,
         cx: &mut Context<'_>,

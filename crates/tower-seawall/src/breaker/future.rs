@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use pin_project::pin_project;
@@ -68,18 +68,20 @@ where
         let protocol = &*this.protocol;
         let permit = this.permit;
         let (progress, _scope) = permit.enter();
-        let poll = this.attempt.poll(cx, protocol);
+        let mut poll = this.attempt.poll(cx, protocol);
         permit.leave(progress);
-        Poll::Ready(match ready!(poll) {
-            Ok(response) => {
-                permit.head(|| protocol.classify(Ok(&response)).health);
-                Ok(protocol.hold(response, permit.take()))
+        let hold = match &mut poll {
+            Poll::Pending => return Poll::Pending,
+            Poll::Ready(Ok(response)) => {
+                permit.head(|| protocol.classify(Ok(response)).health);
+                protocol.settle_at_head(response, permit.take())
             }
-            Err(mut error) => {
-                let health = protocol.classify(Err(&error)).health;
-                permit.fail(&mut error, health);
-                Err(error)
+            Poll::Ready(Err(error)) => {
+                let health = protocol.classify(Err(error)).health;
+                permit.fail(error, health);
+                None
             }
-        })
+        };
+        poll.map_ok(|response| protocol.carry(response, hold))
     }
 }

@@ -158,6 +158,7 @@ impl Hold for Permit {
         None
     }
 
+    #[inline(always)]
     fn poll_body<T>(
         &mut self,
         cx: &mut Context<'_>,

@@ -103,18 +103,21 @@ where
         }
         let stated = this.waiter.as_ref().map_or(Stated::NONE, |waiter| waiter.stated);
         let _scope = stated.enter();
-        Poll::Ready(match ready!(this.attempt.poll(cx, protocol)) {
-            Ok(response) => {
+        let poll = this.attempt.poll(cx, protocol);
+        let hold = match &poll {
+            Poll::Pending => return Poll::Pending,
+            Poll::Ready(Ok(response)) => {
                 let mut slot = this.slot.take().expect("the call was admitted");
-                slot.head(|| protocol.classify(Ok(&response)));
-                Ok(protocol.hold(response, slot))
+                slot.head(|| protocol.classify(Ok(response)));
+                protocol.settle_at_head(response, slot)
             }
-            Err(error) => {
+            Poll::Ready(Err(error)) => {
                 if let Some(mut slot) = this.slot.take() {
-                    slot.head(|| protocol.classify(Err(&error)));
+                    slot.head(|| protocol.classify(Err(error)));
                 }
-                Err(error)
+                None
             }
-        })
+        };
+        poll.map_ok(|response| protocol.carry(response, hold))
     }
 }

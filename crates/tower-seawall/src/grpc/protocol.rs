@@ -100,6 +100,7 @@ impl Grpc {
         Self(self.0.edit(|values| values.own.classify = Some(Arc::new(classify))))
     }
 
+    #[inline]
     fn custom(&self, outcome: Result<&HeaderMap, &Error>) -> Option<Verdict> {
         self.0.own.classify.as_ref()?(outcome)
     }
@@ -200,13 +201,17 @@ impl<Res: HttpResponse> Classify<Res> for Grpc {
         }
     }
 
-    #[inline]
-    fn hold<H: Hold>(&self, response: Res, hold: H) -> Self::Held<H> {
+    #[inline(always)]
+    fn settle_at_head<H: Hold>(&self, response: &Res, hold: H) -> Option<H> {
         let awaits_trailers =
             response.status().is_success() && Code::read(response.headers()).is_none();
-        let judge = || Classify::classify(self, Ok(&response)).health;
-        let hold = hold_from_head(hold, awaits_trailers, judge);
-        response.hold(self, hold)
+        let judge = || Classify::classify(self, Ok(response)).health;
+        hold_from_head(hold, self, response, awaits_trailers, judge)
+    }
+
+    #[inline(always)]
+    fn carry<H: Hold>(&self, response: Res, hold: Option<H>) -> Self::Held<H> {
+        response.carry(self, hold)
     }
 
     fn give_up(&self, response: &mut Res) {

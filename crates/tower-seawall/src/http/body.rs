@@ -9,7 +9,7 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
-use super::Wire;
+use super::{HttpResponse, Wire};
 use crate::{BoxError, Error, Health, plumbing::opaque_debug, protocol::Hold};
 
 /// A response's body, unchanged, together with what one layer holds until it ends.
@@ -18,34 +18,38 @@ pub struct ResponseBody<B, P, H> {
     /// `None` once it has run out of time.
     #[pin]
     inner: Option<B>,
-    protocol: P,
+    pub(crate) protocol: P,
     hold: Option<H>,
 }
 
 opaque_debug!(ResponseBody<B, P, H>);
 
-impl<B: Body, P: Wire, H: Hold> ResponseBody<B, P, H> {
-    #[inline]
-    pub(super) fn new(inner: B, protocol: P, mut hold: Option<H>) -> Self {
-        if inner.is_end_stream() {
-            end(&mut hold, &protocol, Ok(None));
-        }
+impl<B, P, H> ResponseBody<B, P, H> {
+    #[inline(always)]
+    pub(super) fn new(inner: B, protocol: P, hold: Option<H>) -> Self {
         Self { inner: Some(inner), protocol, hold }
     }
 }
 
 /// What is left of `hold` after the head. Unless the outcome `is_open`, it is settled now, so that a
 /// failure's body holds nothing back.
-#[inline]
+#[inline(always)]
 pub(crate) fn hold_from_head<H: Hold>(
     hold: H,
+    protocol: &impl Wire,
+    response: &impl HttpResponse,
     is_open: bool,
     judge: impl FnOnce() -> Health,
 ) -> Option<H> {
-    if is_open && hold.outlasts_head() { Some(hold) } else { hold.settle(judge) }
+    let mut hold = if is_open && hold.outlasts_head() { Some(hold) } else { hold.settle(judge) };
+    if hold.is_some() && response.has_ended() {
+        end(&mut hold, protocol, Ok(None));
+    }
+    hold
 }
 
-pub(super) fn end<H: Hold>(
+#[inline]
+fn end<H: Hold>(
     hold: &mut Option<H>,
     protocol: &impl Wire,
     how: Result<Option<&HeaderMap>, &Error>,
@@ -67,6 +71,7 @@ where
     type Data = B::Data;
     type Error = Error;
 
+    #[inline]
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

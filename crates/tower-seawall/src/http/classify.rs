@@ -16,6 +16,7 @@ pub(crate) static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-r
 pub(crate) struct GaveUp;
 
 /// Whether some client might retry a response with this status.
+#[inline]
 pub(crate) fn is_failure(status: StatusCode) -> bool {
     status.as_u16() >= 400
 }

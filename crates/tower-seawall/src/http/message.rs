@@ -60,11 +60,11 @@ pub trait RepeatableRequest: HttpRequest + Sized {
     /// Whether another request can go now without disturbing the first.
     fn can_overlap(spare: &Self::Spare) -> bool;
 
-    /// Has a streaming body report its progress, and says what is known of the body.
+    /// Has a streaming body report its progress to an upload. Returns the size of a body that is in memory.
     #[doc(hidden)]
     #[cfg(feature = "policy")]
-    fn watch_upload(&mut self) -> crate::timeout::Upload {
-        crate::timeout::Upload::InMemory(0)
+    fn watch_upload(&mut self, _: impl crate::http::upload::Start) -> usize {
+        0
     }
 
     /// Another request like the first.
@@ -91,8 +91,11 @@ pub trait HttpResponse: ResponseHead {
     /// The extensions.
     fn extensions_mut(&mut self) -> &mut Extensions;
 
+    /// Whether its body is known to have nothing more to give.
+    fn has_ended(&self) -> bool;
+
     /// Keeps `hold`, if there is one, until the body ends.
-    fn hold<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H>;
+    fn carry<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H>;
 }
 
 /// A protocol that runs over HTTP, and so has response bodies to judge.
@@ -146,8 +149,8 @@ impl<B: RepeatableBody> RepeatableRequest for http::Request<B> {
     }
 
     #[cfg(feature = "policy")]
-    fn watch_upload(&mut self) -> crate::timeout::Upload {
-        self.body_mut().watch_upload()
+    fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
+        self.body_mut().watch_upload(upload)
     }
 
     fn repeat(spare: &mut Self::Spare) -> Option<Self> {
@@ -187,7 +190,14 @@ impl<B: Body> HttpResponse for http::Response<B> {
     }
 
     #[inline]
-    fn hold<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H> {
-        self.map(|body| ResponseBody::new(body, protocol.clone(), hold))
+    fn has_ended(&self) -> bool {
+        self.body().is_end_stream()
+    }
+
+    #[inline(always)]
+    fn carry<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H> {
+        let protocol = protocol.clone();
+        let (head, body) = self.into_parts();
+        http::Response::from_parts(head, ResponseBody::new(body, protocol, hold))
     }
 }

@@ -161,8 +161,8 @@ impl<'a> RepeatableRequest for Outgoing<'a> {
     }
 
     #[cfg(feature = "policy")]
-    fn watch_upload(&mut self) -> crate::timeout::Upload {
-        self.request.watch_upload()
+    fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
+        self.request.watch_upload(upload)
     }
 
     fn repeat((spare, extensions, next): &mut Self::Spare) -> Option<Self> {

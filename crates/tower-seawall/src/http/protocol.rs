@@ -131,6 +131,7 @@ impl Http {
     }
 
     /// The deadline header's value. The error is the header's name, if it is malformed.
+    #[inline]
     pub(crate) fn stated_time(&self, headers: &HeaderMap) -> Result<Option<Duration>, &HeaderName> {
         let Some(name) = &self.0.own.deadline_header else { return Ok(None) };
         let parse = |value: &http::HeaderValue| {
@@ -139,6 +140,7 @@ impl Http {
         headers.get(name).map(parse).transpose()
     }
 
+    #[inline]
     fn custom(&self, outcome: Result<&dyn ResponseHead, &Error>) -> Option<Verdict> {
         self.0.own.classify.as_ref()?(outcome)
     }
@@ -220,7 +222,7 @@ impl<Req: RepeatableRequest> Repeat<Req> for Http {
 impl<Res: HttpResponse> Classify<Res> for Http {
     type Held<H: Hold> = Res::Held<Self, H>;
 
-    #[inline]
+    #[inline(always)]
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict {
         let response = match outcome {
             Ok(response) => response,
@@ -234,11 +236,15 @@ impl<Res: HttpResponse> Classify<Res> for Http {
         verdict
     }
 
-    #[inline]
-    fn hold<H: Hold>(&self, response: Res, hold: H) -> Self::Held<H> {
-        let verdict = Classify::classify(self, Ok(&response));
-        let hold = hold_from_head(hold, verdict == Verdict::SUCCESS, || verdict.health);
-        response.hold(self, hold)
+    #[inline(always)]
+    fn settle_at_head<H: Hold>(&self, response: &Res, hold: H) -> Option<H> {
+        let verdict = Classify::classify(self, Ok(response));
+        hold_from_head(hold, self, response, verdict == Verdict::SUCCESS, || verdict.health)
+    }
+
+    #[inline(always)]
+    fn carry<H: Hold>(&self, response: Res, hold: Option<H>) -> Self::Held<H> {
+        response.carry(self, hold)
     }
 
     fn give_up(&self, response: &mut Res) {
@@ -255,6 +261,7 @@ impl<Res: HttpResponse> Classify<Res> for Http {
 }
 
 impl Wire for Http {
+    #[inline]
     fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> Health {
         end.map_or_else(|error| self.judge_error(error).health, |_| Health::Success)
     }

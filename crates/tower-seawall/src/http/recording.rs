@@ -35,6 +35,8 @@ pub(super) struct Playback<B> {
     position: usize,
     /// The bytes before `position`.
     played: u64,
+    /// The source, once the tape is erased and no other attempt can want it.
+    own: Option<B>,
 }
 
 struct Tape<B> {
@@ -79,7 +81,7 @@ impl<B: Body> Recording<B> {
             latest: 0,
             waiting: None,
         }));
-        (Self(tape.clone()), Playback { tape, attempt: 0, position: 0, played: 0 })
+        (Self(tape.clone()), Playback { tape, attempt: 0, position: 0, played: 0, own: None })
     }
 }
 
@@ -104,7 +106,7 @@ impl<B> Recording<B> {
         let (attempt, earlier) = (tape.latest, tape.waiting.take());
         drop(tape);
         earlier.into_iter().for_each(Waker::wake);
-        Some(Playback { tape: self.0.clone(), attempt, position: 0, played: 0 })
+        Some(Playback { tape: self.0.clone(), attempt, position: 0, played: 0, own: None })
     }
 }
 
@@ -142,7 +144,8 @@ type Next = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 impl<B> Playback<B> {
     /// Answers from the tape or, if it has nothing more, borrows the source.
-    fn next_on_tape(&mut self, waker: &mut Option<Waker>) -> Result<Next, B> {
+    fn next_on_tape(&mut self, waker: &Waker) -> Result<Next, B> {
+        let _dropped_once_unlocked;
         let mut tape = lock(&self.tape);
         let is_whole = matches!(tape.source, Source::Ended) && tape.state != State::Erased;
         if self.attempt != tape.latest && !is_whole {
@@ -160,7 +163,8 @@ impl<B> Playback<B> {
             Source::Failed => {
                 return Ok(Poll::Ready(Some(Err("the request's body failed".into()))));
             }
-            Source::Here(_) | Source::Out => mem::swap(&mut tape.waiting, waker),
+            _ if tape.waiting.as_ref().is_some_and(|known| known.will_wake(waker)) => {}
+            _ => _dropped_once_unlocked = tape.waiting.replace(waker.clone()),
         }
         if tape.state == State::Stopped {
             (tape.state, tape.frames, tape.recorded) = (State::Erased, Vec::new(), 0);
@@ -181,7 +185,10 @@ where
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
-        let mut source = match self.next_on_tape(&mut Some(cx.waker().clone())) {
+        if let Some(source) = &mut self.own {
+            return Pin::new(source).poll_frame(cx).map_err(Into::into);
+        }
+        let mut source = match self.next_on_tape(cx.waker()) {
             Ok(next) => return next,
             Err(source) => source,
         };
@@ -198,8 +205,13 @@ where
 
         let this = &mut *self;
         let mut tape = lock(&this.tape);
-        (tape.source, tape.unread) = (source, unread);
         let overtaken = this.attempt != tape.latest;
+        match source {
+            Source::Here(source) if tape.state == State::Erased && !overtaken => {
+                this.own = Some(source);
+            }
+            source => (tape.source, tape.unread) = (source, unread),
+        }
         match &next {
             Poll::Ready(Some(Ok(frame))) if overtaken || tape.state != State::Erased => {
                 tape.record(frame);
@@ -217,22 +229,30 @@ where
     }
 
     fn is_end_stream(&self) -> bool {
+        if let Some(source) = &self.own {
+            return source.is_end_stream();
+        }
         let tape = lock(&self.tape);
         let was_cut_off = self.attempt != tape.latest && tape.state == State::Erased;
         matches!(tape.source, Source::Ended) && self.position == tape.frames.len() && !was_cut_off
     }
 
     fn size_hint(&self) -> SizeHint {
+        if let Some(source) = &self.own {
+            return source.size_hint();
+        }
         let tape = lock(&self.tape);
         let on_tape = SizeHint::with_exact(tape.recorded.saturating_sub(self.played));
         if matches!(tape.source, Source::Ended) { on_tape } else { on_tape + tape.unread }
     }
 }
 
+#[inline]
 fn length(frame: &Frame<Bytes>) -> u64 {
     frame.data_ref().map_or(0, |data| data.len() as u64)
 }
 
+#[inline]
 fn copy(frame: &Frame<Bytes>) -> Frame<Bytes> {
     match frame.trailers_ref() {
         Some(trailers) => Frame::trailers(trailers.clone()),

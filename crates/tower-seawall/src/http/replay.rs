@@ -15,8 +15,6 @@ use http_body_util::{
 
 use super::recording::Recording;
 use crate::BoxError;
-#[cfg(feature = "policy")]
-use crate::timeout::Upload;
 
 /// A request body that a retry can send again.
 ///
@@ -41,11 +39,11 @@ pub trait RepeatableBody: Sized {
         Self::can_repeat(spare)
     }
 
-    /// Has a stream report its progress, and says what is known of the body.
+    /// Has a stream report its progress to an upload. Returns the size of a body that is in memory.
     #[doc(hidden)]
     #[cfg(feature = "policy")]
-    fn watch_upload(&mut self) -> Upload {
-        Upload::InMemory(0)
+    fn watch_upload(&mut self, _: impl crate::http::upload::Start) -> usize {
+        0
     }
 
     /// Another body like the first.
@@ -66,8 +64,8 @@ macro_rules! repeat_by_cloning {
             }
 
             #[cfg(feature = "policy")]
-            fn watch_upload(&mut self) -> Upload {
-                Upload::InMemory($length(&*self))
+            fn watch_upload(&mut self, _: impl crate::http::upload::Start) -> usize {
+                $length(&*self)
             }
 
             fn repeat(spare: &Self) -> Option<Self> {
@@ -111,8 +109,9 @@ macro_rules! repeat_by_recording {
             }
 
             #[cfg(feature = "policy")]
-            fn watch_upload(&mut self) -> Upload {
-                super::upload::watch(self, $rebuild)
+            fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
+                super::upload::watch(self, upload, $rebuild);
+                0
             }
 
             fn repeat(spare: &Self::Spare) -> Option<Self> {

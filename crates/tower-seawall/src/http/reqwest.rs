@@ -1,13 +1,16 @@
 //! reqwest's requests and responses.
 
+use std::mem;
+
+use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
 
 use super::{
     HttpRequest, HttpResponse, RepeatableBody, RepeatableRequest, RequestHead, ResponseBody,
-    ResponseHead, Wire, body,
+    ResponseHead, Wire,
 };
-use crate::protocol::Hold;
+use crate::{BoxError, protocol::Hold};
 
 impl RequestHead for Request {
     fn method(&self) -> &Method {
@@ -62,12 +65,11 @@ impl RepeatableRequest for Request {
     }
 
     #[cfg(feature = "policy")]
-    fn watch_upload(&mut self) -> crate::timeout::Upload {
-        use crate::timeout::Upload;
+    fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
         // reqwest can follow a 307 only with a body that is still in memory, so that one stays so.
-        self.body_mut().as_mut().map_or(Upload::InMemory(0), |body| match body.as_bytes() {
-            Some(bytes) => Upload::InMemory(bytes.len()),
-            None => body.watch_upload(),
+        self.body_mut().as_mut().map_or(0, |body| match body.as_bytes() {
+            Some(bytes) => bytes.len(),
+            None => body.watch_upload(upload),
         })
     }
 
@@ -101,22 +103,33 @@ impl HttpResponse for Response {
         self.extensions_mut()
     }
 
-    fn hold<P: Wire, H: Hold>(self, protocol: &P, mut hold: Option<H>) -> Self {
-        if self.content_length() == Some(0) {
-            body::end(&mut hold, protocol, Ok(None));
-        }
-        if hold.is_none() {
-            return self;
-        }
-        // The hold must go in the body, since `bytes()` drops the extensions before it reads. The
-        // only way to the body is through `http::Response`, which has no URL of its own.
-        let mut url = http::Response::builder().url(self.url().clone());
-        let (mut head, body) = http::Response::from(self).into_parts();
-        head.extensions.extend(url.extensions_mut().map(std::mem::take).unwrap_or_default());
-        http::Response::from_parts(
-            head,
-            Body::wrap(ResponseBody::new(body, protocol.clone(), hold)),
-        )
-        .into()
+    fn has_ended(&self) -> bool {
+        self.content_length() == Some(0)
     }
+
+    fn carry<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self {
+        // The hold must go in the body, since `bytes()` drops the extensions before it reads.
+        match hold {
+            Some(_) => wrap_body(self, |body| ResponseBody::new(body, protocol.clone(), hold)),
+            None => self,
+        }
+    }
+}
+
+/// The only way to the body is through `http::Response`, which has no URL of its own.
+pub(super) fn wrap_body<B>(response: Response, wrap: impl FnOnce(Body) -> B) -> Response
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + 'static,
+{
+    let url = response.url().clone();
+    let (mut head, body) = http::Response::from(response).into_parts();
+    head.extensions = with_url(head.extensions, url);
+    http::Response::from_parts(head, Body::wrap(wrap(body))).into()
+}
+
+/// reqwest takes a response's URL from an extension that only its builder can make.
+pub(super) fn with_url(extensions: Extensions, url: reqwest::Url) -> Extensions {
+    let mut builder = http::Response::builder();
+    *builder.extensions_mut().expect("a new builder has no error") = extensions;
+    builder.url(url).extensions_mut().map(mem::take).unwrap_or_default()
 }

@@ -3,7 +3,15 @@
 //! Every call adds, compares and copies deadlines. With `Instant`, each sum is a function call, and
 //! each copy of its two unequal halves stalls the processor.
 
-use std::{cell::Cell, ops::Add, sync::OnceLock, time::Duration};
+use std::{
+    cell::Cell,
+    ops::Add,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
@@ -89,6 +97,26 @@ impl From<Option<Duration>> for Span {
     #[inline]
     fn from(limit: Option<Duration>) -> Self {
         limit.map_or(Self::UNLIMITED, Self::from)
+    }
+}
+
+/// A moment that one thread may set while another reads it.
+#[derive(Debug)]
+pub(crate) struct AtomicMoment(AtomicU64);
+
+impl AtomicMoment {
+    pub(crate) fn never() -> Self {
+        Self(Moment::NEVER.0.into())
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Moment {
+        Moment(self.0.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, moment: Moment) {
+        self.0.store(moment.0, Relaxed);
     }
 }
 

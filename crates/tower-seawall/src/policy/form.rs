@@ -1,5 +1,7 @@
 //! What a policy needs to know of each protocol.
 
+use std::sync::Arc;
+
 use super::{measure::Family, settings::Tuning};
 use crate::{
     OnError,
@@ -47,8 +49,8 @@ pub trait FormRequest<Req>: Form + Repeat<Req> {
     }
 
     #[doc(hidden)]
-    fn watch_upload(_request: &mut Req) -> Upload {
-        Upload::InMemory(0)
+    fn watch_upload(_request: &mut Req, _upload: impl FnOnce() -> Arc<Upload>) -> usize {
+        0
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
     time::Duration,
 };
 
@@ -98,7 +98,8 @@ where
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let outcome = ready!(this.inner.poll(cx));
+        let poll = this.inner.poll(cx);
+        let Poll::Ready(outcome) = &poll else { return Poll::Pending };
         let mut stopwatch = Stopwatch(this.stopwatch.0.take());
         if let Some(running) = &mut stopwatch.0 {
             running.head = Some(Moment::now().since(running.start));
@@ -108,7 +109,11 @@ where
                 health: this.protocol.classify(outcome.as_ref()).health,
             };
         }
-        Poll::Ready(outcome.map(|response| this.protocol.hold(response, stopwatch)))
+        let hold = match outcome {
+            Ok(response) => this.protocol.settle_at_head(response, stopwatch),
+            Err(_) => None,
+        };
+        poll.map_ok(|response| this.protocol.carry(response, hold))
     }
 }
 

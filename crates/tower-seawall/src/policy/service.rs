@@ -154,8 +154,8 @@ impl<A: Future, B: Future<Output = A::Output>> Future for ResponseFuture<A, B> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<A::Output> {
         let this = self.project();
-        if let Some(restart) = &this.total.restart {
-            restart.extend(&mut this.total.limits.head);
+        if let Some(upload) = &this.total.upload {
+            this.total.limits.head = upload.extend_total(this.total.limits.head);
         }
         let _guard = this.total.limits.joined().enter();
         match this.stack.as_pin_mut() {

@@ -12,7 +12,7 @@ use crate::{
     TimeoutLayer,
     context::Limits,
     plumbing::clock::Moment,
-    timeout::{Restart, Upload},
+    timeout::{Restarts, Upload},
 };
 
 /// The progress of a body that is in memory cannot be seen, so the default limits allow it this pace.
@@ -25,7 +25,7 @@ const SERVERS_TIME_FOR_A_BYTE: Duration = Duration::from_millis(4);
 /// deadline.
 pub(super) struct Total {
     pub(super) limits: Limits,
-    pub(super) restart: Option<Box<Restart>>,
+    pub(super) upload: Option<Arc<Upload>>,
 }
 
 /// The attempt's timeout, and the total.
@@ -41,27 +41,28 @@ pub(super) fn time_limits<P: FormRequest<Req>, Req>(
     let attempt =
         blueprint.attempt.filter(|attempt| !(attempt.is_default && total.is_some() && goes_once()));
 
-    let upload = P::watch_upload(request);
-    let length = |TimeLimit { limit, is_default }| match upload {
-        Upload::InMemory(bytes @ SLOW_UPLOAD_BYTES_PER_SECOND..) if is_default => {
-            limit.saturating_add(Duration::from_secs((bytes / SLOW_UPLOAD_BYTES_PER_SECOND) as u64))
-        }
-        _ => limit,
-    };
-    let is_http_server = blueprint.side == Side::Server && P::FAMILY == Family::Http;
-    let restart = |limit: Option<TimeLimit>, lifted_past| {
-        let Upload::Streaming(progress) = &upload else { return None };
-        let limit = limit.filter(|limit| limit.is_default).map(|default| default.limit.into());
-        let pace = is_http_server.then_some((now, SERVERS_TIME_FOR_A_BYTE));
-        Some(Restart { progress: progress.clone(), limit, lifted_past, pace })
+    let mut upload = None;
+    let in_memory = P::watch_upload(request, || {
+        let if_default =
+            |limit: Option<TimeLimit>| Some(limit.filter(|it| it.is_default)?.limit.into());
+        let is_http_server = blueprint.side == Side::Server && P::FAMILY == Family::Http;
+        let restarts = Restarts {
+            attempt: if_default(attempt),
+            total: if_default(total),
+            repeatable_bytes: total.map_or(usize::MAX, |_| protocol.replay_bytes()),
+            pace: is_http_server.then_some((now, SERVERS_TIME_FOR_A_BYTE)),
+        };
+        upload.insert(Arc::new(Upload::new(restarts))).clone()
+    });
+    let allowance = Duration::from_secs((in_memory / SLOW_UPLOAD_BYTES_PER_SECOND) as u64);
+    let length = |TimeLimit { limit, is_default }| {
+        if is_default { limit.saturating_add(allowance) } else { limit }
     };
 
     let mut timeout =
         TimeoutLayer::with_defaults(protocol.clone(), attempt.map_or(Duration::MAX, length));
-    timeout.idle = blueprint.idle;
-    timeout.restart =
-        restart(attempt, total.map_or(usize::MAX, |_| protocol.replay_bytes())).map(Arc::new);
+    (timeout.idle, timeout.upload) = (blueprint.idle, upload.clone());
     let limits =
         Limits { head: now + total.map(length), whole: now + blueprint.deadline, ..Limits::NONE };
-    (timeout, Total { limits, restart: restart(total, usize::MAX).map(Box::new) })
+    (timeout, Total { limits, upload })
 }

@@ -1,6 +1,6 @@
 //! HTTP and gRPC as the forms of a policy.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use super::{Form, FormRequest, FormResponse, measure::Family, settings::Tuning};
 use crate::{
@@ -91,8 +91,8 @@ macro_rules! takes_http_requests {
                 request.authority()
             }
 
-            fn watch_upload(request: &mut Req) -> Upload {
-                request.watch_upload()
+            fn watch_upload(request: &mut Req, upload: impl FnOnce() -> Arc<Upload>) -> usize {
+                request.watch_upload(upload)
             }
         }
     };

@@ -100,18 +100,13 @@ where
                     Err(last) => return Poll::Ready(last),
                 }
             }
-            let (outcome, verdict) = match ready!(call.poll_attempt(attempt.as_mut(), cx)) {
-                Ok(response) => match call.judge(Ok(&response)) {
-                    Verdict::SUCCESS if !call.scope.mark.is_set() => {
-                        return Poll::Ready(Ok(response));
-                    }
-                    verdict => (Ok(response), verdict),
-                },
-                Err(error) => {
-                    let verdict = call.judge(Err(&error));
-                    (Err(error), verdict)
-                }
-            };
+            let poll = call.poll_attempt(attempt.as_mut(), cx);
+            let Poll::Ready(outcome) = &poll else { return Poll::Pending };
+            let verdict = call.judge(outcome.as_ref());
+            if outcome.is_ok() && verdict == Verdict::SUCCESS && !call.scope.mark.is_set() {
+                return poll;
+            }
+            let outcome = ready!(poll);
             attempt.set(Dispatch::Done);
             if let Some(outcome) = call.after_failure(outcome, verdict) {
                 return Poll::Ready(outcome);

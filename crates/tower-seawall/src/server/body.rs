@@ -21,13 +21,14 @@ opaque_debug!(ServerBody<B, P>);
 
 #[pin_project(project = Projection)]
 enum Kind<B, P> {
-    Passed(#[pin] ResponseBody<B, P, BodyWatch>, P),
+    Passed(#[pin] ResponseBody<B, P, BodyWatch>),
     Own(#[pin] Full<Bytes>),
 }
 
 impl<B, P> ServerBody<B, P> {
-    pub(super) fn passed(body: ResponseBody<B, P, BodyWatch>, protocol: P) -> Self {
-        Self(Kind::Passed(body, protocol))
+    #[inline(always)]
+    pub(super) fn passed(body: ResponseBody<B, P, BodyWatch>) -> Self {
+        Self(Kind::Passed(body))
     }
 
     pub(super) fn own(bytes: Bytes) -> Self {
@@ -47,14 +48,14 @@ where
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let (body, protocol) = match self.as_mut().project().0.project() {
-            Projection::Passed(body, protocol) => (body, protocol),
+        let mut body = match self.as_mut().project().0.project() {
+            Projection::Passed(body) => body,
             Projection::Own(body) => return body.poll_frame(cx).map_err(|never| match never {}),
         };
-        Poll::Ready(match ready!(body.poll_frame(cx)) {
+        Poll::Ready(match ready!(body.as_mut().poll_frame(cx)) {
             Some(Err(error)) => {
                 log(&error);
-                let last = protocol.trailers(&error).map(Frame::trailers).ok_or(error);
+                let last = body.protocol.trailers(&error).map(Frame::trailers).ok_or(error);
                 self.set(Self::own(Bytes::new()));
                 Some(last)
             }
@@ -64,14 +65,14 @@ where
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Kind::Passed(body, _) => body.is_end_stream(),
+            Kind::Passed(body) => body.is_end_stream(),
             Kind::Own(body) => body.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Passed(body, _) => body.size_hint(),
+            Kind::Passed(body) => body.size_hint(),
             Kind::Own(body) => body.size_hint(),
         }
     }

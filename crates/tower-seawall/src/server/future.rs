@@ -4,6 +4,7 @@ use std::{
     convert::Infallible,
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -32,9 +33,10 @@ use crate::{
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
 pub struct ResponseFuture<S, P, Req, F> {
-    /// The handler, under the caller's deadline. It is `None` if the request was refused.
+    /// The handler, under the caller's deadline.
     #[pin]
-    work: Option<timeout::ResponseFuture<S, P, Req, F>>,
+    work: timeout::ResponseFuture<S, P, Req, F>,
+    /// The answer to a malformed deadline, in which case the handler is not called.
     refusal: Option<Box<Response<Bytes>>>,
     mark: Mark,
     layer: ServerLayer<P>,
@@ -48,27 +50,19 @@ where
     P: Respond + Inspect<Request<In>>,
 {
     pub(super) fn new(Server { inner, layer }: &mut Server<S, P>, request: Request<In>) -> Self {
-        let (protocol, mut mark) = (&layer.protocol, Mark::CLEAR);
-        let (work, refusal) = match protocol.callers_time(request.headers()) {
-            Ok(left) => {
-                let now = Moment::now();
-                let limits = Limits { remote: now + left, ..Limits::NONE };
-                let start = || {
-                    timeout::ResponseFuture::new(
-                        inner,
-                        request,
-                        protocol.clone(),
-                        limits,
-                        Idle(Some(Span::UNLIMITED)),
-                        None,
-                        now,
-                    )
-                };
-                (Some(mark.install(start)), None)
-            }
-            Err(header) => (None, Some(Box::new(protocol.malformed(header)))),
+        let (layer, mut mark) = (layer.clone(), Mark::CLEAR);
+        let (left, refusal) = match layer.protocol.callers_time(request.headers()) {
+            Ok(left) => (left, None),
+            Err(header) => (Some(Duration::ZERO), Some(Box::new(layer.protocol.malformed(header)))),
         };
-        Self { work, refusal, mark, layer: layer.clone() }
+        let (protocol, idle) = (layer.protocol.clone(), Idle(Some(Span::UNLIMITED)));
+        let now = Moment::now();
+        let limits = Limits { remote: now + left, ..Limits::NONE };
+        let work = {
+            let _guard = mark.enter();
+            timeout::ResponseFuture::new(inner, request, protocol, limits, idle, None, now)
+        };
+        Self { work, refusal, mark, layer }
     }
 }
 
@@ -83,31 +77,56 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let Some(work) = this.work.as_pin_mut() else {
-            let refusal = this.refusal.take().expect("a response future was polled after it ended");
+        if let Some(refusal) = this.refusal.take() {
             return Poll::Ready(Ok(refusal.map(ServerBody::own)));
+        }
+        let poll = {
+            let _guard = this.mark.enter();
+            this.work.poll(cx)
         };
-        let ServerLayer { protocol, signals_give_up, responder } = &*this.layer;
-        let custom = |error: &Error| responder.as_ref()?(error);
+        let (layer, is_marked) = (&*this.layer, this.mark.is_set());
+        let is_plain =
+            matches!(&poll, Poll::Ready(Ok(response)) if response.extensions().is_empty());
+        Poll::Ready(Ok(match ready!(poll) {
+            Ok(response) if is_plain && !is_marked => layer.pass(response),
+            outcome => layer.answer(outcome, is_marked),
+        }))
+    }
+}
 
-        let (response, gave_up) = match ready!(this.mark.install(|| work.poll(cx))) {
+type Handled<B, P> = Response<ResponseBody<B, P, BodyWatch>>;
+
+impl<P: Respond> ServerLayer<P> {
+    #[inline(always)]
+    fn pass<B>(&self, response: Handled<B, P>) -> Response<ServerBody<B, P>> {
+        response.map(ServerBody::passed)
+    }
+
+    /// The response to an outcome that may be a failure, or need to say "do not retry".
+    fn answer<B>(
+        &self,
+        outcome: Result<Handled<B, P>, Error>,
+        is_marked: bool,
+    ) -> Response<ServerBody<B, P>> {
+        let custom = |error: &Error| self.responder.as_ref()?(error);
+        let (response, gave_up) = match outcome {
             Ok(response) => {
                 let gave_up = response.extensions().get::<GaveUp>().is_some();
-                let replaced = response.extensions().get().and_then(|Cause(error)| custom(error));
-                let pass = || response.map(|body| ServerBody::passed(body, protocol.clone()));
-                (replaced.map_or_else(pass, |replaced| replaced.map(ServerBody::own)), gave_up)
+                match response.extensions().get().and_then(|Cause(error)| custom(error)) {
+                    Some(replaced) => (replaced.map(ServerBody::own), gave_up),
+                    None => (self.pass(response), gave_up),
+                }
             }
             Err(error) => {
                 log(&error);
-                let response = custom(&error).unwrap_or_else(|| protocol.respond(&error));
+                let response = custom(&error).unwrap_or_else(|| self.protocol.respond(&error));
                 (response.map(ServerBody::own), error.gave_up())
             }
         };
-        if !(*signals_give_up && (gave_up || this.mark.is_set())) {
-            return Poll::Ready(Ok(response));
-        }
         let (mut head, body) = response.into_parts();
-        protocol.forbid_retry(&mut head);
-        Poll::Ready(Ok(Response::from_parts(head, body)))
+        if self.signals_give_up && (gave_up || is_marked) {
+            self.protocol.forbid_retry(&mut head);
+        }
+        Response::from_parts(head, body)
     }
 }

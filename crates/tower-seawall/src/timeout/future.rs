@@ -9,7 +9,7 @@ use std::{
 use pin_project::pin_project;
 use tower_service::Service;
 
-use super::{BodyWatch, Restart, watch::Idle};
+use super::{BodyWatch, Upload, watch::Idle};
 use crate::{
     BoxError, Error,
     context::{Limits, Origin},
@@ -25,7 +25,7 @@ pub struct ResponseFuture<S, P, Req, F> {
     attempt: Dispatch<S, Req, F>,
     /// This layer's own. They are joined with the context's at each poll.
     limits: Limits,
-    restart: Option<Arc<Restart>>,
+    upload: Option<Arc<Upload>>,
     timer: Timer,
     idle: Idle,
     protocol: P,
@@ -45,7 +45,7 @@ where
         protocol: P,
         limits: Limits,
         idle: Idle,
-        restart: Option<Arc<Restart>>,
+        upload: Option<Arc<Upload>>,
         now: Moment,
     ) -> Self {
         let joined = limits.joined();
@@ -55,7 +55,7 @@ where
             let _scope = joined.enter();
             Dispatch::now(inner, request, &protocol)
         };
-        Self { attempt, limits, restart, timer: Timer::default(), idle, protocol }
+        Self { attempt, limits, upload, timer: Timer::default(), idle, protocol }
     }
 }
 
@@ -69,23 +69,26 @@ where
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if let Some(restart) = this.restart {
-            restart.extend(&mut this.limits.head);
+        if let Some(upload) = this.upload {
+            this.limits.head = upload.extend_attempt(this.limits.head);
         }
         let (protocol, limits) = (&*this.protocol, this.limits.joined());
         let _scope = limits.enter();
-        if let Poll::Ready(outcome) = this.attempt.as_mut().poll(cx, protocol) {
-            let response = outcome?;
-            let watch =
-                BodyWatch::new(this.idle.limit(|| protocol.may_be_quiet(&response)), limits);
-            return Poll::Ready(Ok(protocol.hold(response, watch)));
+        let poll = this.attempt.as_mut().poll(cx, protocol);
+        if poll.is_ready() {
+            let mut hold = None;
+            if let Poll::Ready(Ok(response)) = &poll {
+                let idle = this.idle.limit(|| protocol.may_be_quiet(response));
+                hold = protocol.settle_at_head(response, BodyWatch::new(idle, limits));
+            }
+            return poll.map_ok(|response| protocol.carry(response, hold));
         }
         ready!(this.timer.poll_until(limits.earliest(), cx));
         // Dropped in context, so that a breaker inside sees whose limit the call ran to.
         this.attempt.set(Dispatch::Done);
         // Or callers who stall their uploads could trip the breaker of a healthy dependency.
         let is_callers_fault =
-            this.restart.as_deref().is_some_and(Restart::is_waiting_for_the_caller);
+            this.upload.as_deref().is_some_and(Upload::is_waiting_for_the_caller);
         let origin = if is_callers_fault { Origin::Remote } else { limits.origin() };
         Poll::Ready(Err(protocol.explain(origin.timeout())))
     }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tower_layer::Layer;
 
-use super::{Restart, Timeout, watch::Idle};
+use super::{Timeout, Upload, watch::Idle};
 use crate::{
     OnError, Standard,
     plumbing::{clock::Span, opaque_debug},
@@ -20,7 +20,7 @@ pub struct TimeoutLayer<P = OnError, F = Standard> {
     pub(super) per_request: F,
     pub(crate) idle: Idle,
     pub(super) deadline: Span,
-    pub(crate) restart: Option<Arc<Restart>>,
+    pub(crate) upload: Option<Arc<Upload>>,
 }
 
 opaque_debug!(TimeoutLayer<P, F>);
@@ -45,7 +45,7 @@ impl<P: Protocol> TimeoutLayer<P> {
             per_request: Standard,
             idle: Idle(None),
             deadline: Span::UNLIMITED,
-            restart: None,
+            upload: None,
         }
     }
 }
@@ -76,8 +76,8 @@ impl<P, F> TimeoutBuilder<P, F> {
     where
         G: Fn(&Req) -> Option<Duration> + Clone,
     {
-        let TimeoutLayer { protocol, limit, idle, deadline, restart, .. } = self.0;
-        TimeoutBuilder(TimeoutLayer { protocol, limit, per_request, idle, deadline, restart })
+        let TimeoutLayer { protocol, limit, idle, deadline, upload, .. } = self.0;
+        TimeoutBuilder(TimeoutLayer { protocol, limit, per_request, idle, deadline, upload })
     }
 
     /// How long a reader may wait for the next part of a response's body; `None` is for ever.

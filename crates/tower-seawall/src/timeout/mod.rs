@@ -20,14 +20,13 @@
 
 mod future;
 mod layer;
-mod restart;
 mod service;
+mod upload;
 mod watch;
 
-pub(crate) use self::restart::Restart;
 #[cfg(feature = "policy")]
-#[doc(hidden)]
-pub use self::restart::{Progress, Upload};
+pub(crate) use self::upload::Restarts;
+pub(crate) use self::upload::Upload;
 #[cfg(any(feature = "http", feature = "policy"))]
 pub(crate) use self::watch::Idle;
 pub use self::{

@@ -40,7 +40,7 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let TimeoutLayer { protocol, limit, per_request, idle, deadline, restart } = &self.layer;
+        let TimeoutLayer { protocol, limit, per_request, idle, deadline, upload } = &self.layer;
         let now = clock::take();
         let limits = Limits {
             head: now + per_request.limit(&request).map_or(*limit, Span::from),
@@ -53,7 +53,7 @@ where
             protocol.clone(),
             limits,
             *idle,
-            restart.clone(),
+            upload.clone(),
             now,
         )
     }

@@ -62,6 +62,7 @@ impl Hold for BodyWatch {
         self.outlasts_head().then_some(self)
     }
 
+    #[inline(always)]
     fn poll_body<T>(
         &mut self,
         cx: &mut Context<'_>,

@@ -1,7 +1,6 @@
 //! Stale answers for reqwest's requests and responses.
 
 use std::{
-    mem,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -9,9 +8,10 @@ use std::{
 use bytes::Bytes;
 use http::Extensions;
 use http_body::{Body, Frame, SizeHint};
-use reqwest::{Request, Response, ResponseBuilderExt};
+use reqwest::{Request, Response};
 
 use super::{Addressed, Copies, Copyable, Draft};
+use crate::http::reqwest::{with_url, wrap_body};
 
 impl Addressed for Request {
     fn url(&self) -> String {
@@ -35,19 +35,14 @@ impl Addressed for crate::http::Outgoing<'_> {
 }
 
 impl Copyable for Response {
-    /// reqwest takes a response's URL from an extension that only its builder can make.
     fn origin(&self) -> Extensions {
-        let mut builder = http::Response::builder().url(self.url().clone());
-        builder.extensions_mut().map(mem::take).unwrap_or_default()
+        with_url(Extensions::new(), self.url().clone())
     }
 
     fn copy_into(self, draft: Draft) -> Self {
-        let (origin, length) = (self.origin(), self.content_length());
-        let mut copies = Copies::default();
+        let (length, mut copies) = (self.content_length(), Copies::default());
         copies.start(draft, length.unwrap_or(0), length == Some(0));
-        let mut response = http::Response::from(self);
-        response.extensions_mut().extend(origin);
-        response.map(|body| reqwest::Body::wrap(Copied { body, copies })).into()
+        wrap_body(self, |body| Copied { body, copies })
     }
 
     fn rebuild(response: http::Response<Bytes>) -> Self {
