@@ -10,9 +10,14 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::try_join_all;
 use testbed::WaitOnce;
-use tokio::{runtime::Runtime, task::coop::unconstrained, time::Instant};
-use tower::Service;
+use tokio::{
+    runtime::Runtime,
+    task::{LocalSet, coop::unconstrained},
+    time::Instant,
+};
+use tower::{Service, ServiceExt};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
@@ -54,10 +59,12 @@ pub struct Load {
     /// Each call goes to a fresh clone of one shared stack, as in hyper and axum.
     pub clones: bool,
     pub in_flight: usize,
+    /// This many tasks take turns through tokio's scheduler, as a server's connections do.
+    pub tasks: Option<u64>,
 }
 
 impl Load {
-    pub const ONE: Self = Self { threads: 1, clones: false, in_flight: 1 };
+    pub const ONE: Self = Self { threads: 1, clones: false, in_flight: 1, tasks: None };
 }
 
 /// Polls a future until it is ready, with the task's real waker, and with no trip through the
@@ -90,14 +97,41 @@ where
     tasks.collect::<Vec<_>>().into_iter().map(|task| RUNTIME.block_on(task).unwrap()).max().unwrap()
 }
 
+/// Each task yields between its calls, so that no two calls in a row come from the same one.
+fn in_turns<S, Req, R>(stack: &S, tasks: u64, calls: u64, request: &R) -> Duration
+where
+    S: Service<Req> + Clone + 'static,
+    R: Fn(u64) -> (Req, bool) + Clone + 'static,
+    Req: 'static,
+{
+    let (each, all, mut running) = (calls.div_ceil(tasks), LocalSet::new(), Vec::new());
+    for _ in 0..tasks {
+        let (mut stack, request) = (stack.clone(), request.clone());
+        running.push(all.spawn_local(async move {
+            for number in 0..each {
+                let (request, succeeds) = black_box(request(number));
+                assert_eq!((&mut stack).oneshot(request).await.is_ok(), succeeds);
+                WaitOnce::new((), true).await;
+            }
+        }));
+    }
+    let start = Instant::now();
+    all.block_on(&RUNTIME, try_join_all(running)).unwrap();
+    start.elapsed().mul_f64(calls as f64 / (each * tasks) as f64)
+}
+
 /// Times calls to `stack`. `request` also says whether each should succeed, and that is checked.
 pub fn drive<S, Req, R>(stack: S, load: Load, request: R) -> impl FnMut(u64) -> Duration
 where
     S: Service<Req> + Clone + Send + Sync + 'static,
     R: Fn(u64) -> (Req, bool) + Clone + Send + 'static,
+    Req: 'static,
 {
     let shared = Arc::new(stack);
     move |calls| {
+        if let Some(tasks) = load.tasks {
+            return in_turns(&*shared, tasks, calls, &request);
+        }
         // Whole batches are made, so the time is scaled back to the number that was asked for.
         let made = calls.next_multiple_of(load.in_flight as u64);
         let time = time(load.threads, || {

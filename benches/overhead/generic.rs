@@ -97,6 +97,9 @@ impl Row<'_> {
     }
 
     fn four(&mut self) {
+        if self.path != Path::Rejected {
+            self.add("no layers", Inner);
+        }
         let attempts = self.attempts();
         let four = (
             self.our_retry(),
@@ -150,6 +153,7 @@ pub fn add(cases: &mut Cases) {
         ("waits, cloned for each call", Path::Waits, Load { clones: true, ..Load::ONE }),
         ("waits, cloned for each call, 2 threads", Path::Waits, Load { clones: true, ..two }),
         ("waits, 10,000 in flight", Path::Waits, Load { in_flight: 10_000, ..Load::ONE }),
+        ("waits, 64 tasks in turn", Path::Waits, Load { tasks: Some(64), ..Load::ONE }),
         ("1 in 5 fails", Path::Failing, Load::ONE),
         ("rejected", Path::Rejected, Load::ONE),
     ];

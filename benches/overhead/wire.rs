@@ -56,6 +56,7 @@ fn and_read<S, Req, B>(
 where
     S: Stack<Req, Response = Response<B>>,
     B: http_body::Body,
+    Req: 'static,
 {
     let stack = stack.map_future(|call| async {
         drain(call.await?.into_body()).await;

@@ -70,7 +70,7 @@ impl Gate {
 
 impl Circuit {
     pub(super) fn new(machine: Machine, name: Arc<str>, mut reporter: Reporter) -> Self {
-        reporter.name = Some(name.clone());
+        reporter.set_name(name.clone());
         Self {
             gate: AtomicU64::new(Gate::of(&machine).0),
             locked: Mutex::new(Locked { machine, outbox: VecDeque::new(), announcing: false }),

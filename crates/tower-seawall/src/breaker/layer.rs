@@ -47,7 +47,7 @@ impl<P: Protocol> CircuitBreakerLayer<P> {
         CircuitBreakerBuilder {
             protocol,
             name: name.into(),
-            settings,
+            settings: Arc::new(settings),
             reporter: Reporter::default(),
             seed: None,
         }
@@ -112,7 +112,8 @@ impl<S, P: Clone> Layer<S> for CircuitBreakerLayer<P> {
 pub struct CircuitBreakerBuilder<P> {
     protocol: P,
     pub(crate) name: Arc<str>,
-    pub(crate) settings: Settings,
+    /// Shared by all the keys of a policy.
+    pub(crate) settings: Arc<Settings>,
     pub(crate) reporter: Reporter,
     seed: Option<u64>,
 }
@@ -120,39 +121,39 @@ pub struct CircuitBreakerBuilder<P> {
 impl<P> CircuitBreakerBuilder<P> {
     /// When the breaker opens.
     pub fn trip(mut self, trip: Trip) -> Self {
-        self.settings.trip = trip;
+        Arc::make_mut(&mut self.settings).trip = trip;
         self
     }
 
     /// How long it stays open: a `Duration` or a [`Cooldown`].
     pub fn cooldown(mut self, cooldown: impl Into<Cooldown>) -> Self {
-        self.settings.cooldown = cooldown.into();
+        Arc::make_mut(&mut self.settings).cooldown = cooldown.into();
         self
     }
 
     /// How many probes must succeed to close it, 3 by default. Under a slow-call rule, a slow probe
     /// fails.
     pub fn probes(mut self, successes: usize) -> Self {
-        self.settings.probes = successes;
+        Arc::make_mut(&mut self.settings).probes = successes;
         self
     }
 
     /// How many probes may be out at once, 1 by default.
     pub fn concurrent_probes(mut self, probes: usize) -> Self {
-        self.settings.concurrent_probes = probes;
+        Arc::make_mut(&mut self.settings).concurrent_probes = probes;
         self
     }
 
     /// How long a probe keeps its place before another may go, 10 s by default. The late probe is
     /// not cancelled.
     pub fn probe_timeout(mut self, limit: Duration) -> Self {
-        self.settings.probe_timeout = limit;
+        Arc::make_mut(&mut self.settings).probe_timeout = limit;
         self
     }
 
     /// Changes state and reports as usual, but rejects nothing. Use it to try a rule in production.
     pub fn dry_run(mut self, dry_run: bool) -> Self {
-        self.settings.dry_run = dry_run;
+        Arc::make_mut(&mut self.settings).dry_run = dry_run;
         self
     }
 

@@ -1,6 +1,6 @@
 //! The breaker's state machine. It is handed the time, and does no I/O.
 
-use std::{num::NonZeroU64, time::Duration};
+use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -76,7 +76,7 @@ struct Recovery {
 
 #[derive(Debug)]
 pub(super) struct Machine {
-    pub(super) settings: Settings,
+    pub(super) settings: Arc<Settings>,
     phase: Phase,
     /// Counts changes of phase, so that a call admitted before one changes nothing after it.
     pub(super) generation: u64,
@@ -90,7 +90,7 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(settings: Settings, random: Random) -> Self {
+    pub(super) fn new(settings: Arc<Settings>, random: Random) -> Self {
         Self {
             phase: closed(&settings.trip, None),
             settings,
@@ -246,7 +246,11 @@ impl Machine {
     /// Changes the settings and keeps the state. New rules start with nothing counted, and a
     /// cooldown under way is cut to the longest that the new settings allow.
     #[cfg(feature = "policy")]
-    pub(super) fn reconfigure(&mut self, settings: Settings, now: Instant) -> Option<Transition> {
+    pub(super) fn reconfigure(
+        &mut self,
+        settings: Arc<Settings>,
+        now: Instant,
+    ) -> Option<Transition> {
         let old = std::mem::replace(&mut self.settings, settings);
         match &mut self.phase {
             Phase::ForcedOpen | Phase::ForcedClosed => {}

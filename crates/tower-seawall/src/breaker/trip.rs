@@ -1,6 +1,6 @@
 //! The rules that open a breaker.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::Window;
 use crate::{
@@ -29,7 +29,7 @@ pub(super) const MOST_REMEMBERED: usize = 1_000_000;
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trip {
-    pub(super) rules: Vec<Rule>,
+    pub(super) rules: Arc<[Rule]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,19 +70,18 @@ impl Trip {
 
     /// Trips when either is met.
     #[must_use]
-    pub fn or(mut self, other: Self) -> Self {
-        self.rules.extend(other.rules);
-        self
+    pub fn or(self, other: Self) -> Self {
+        Self { rules: [self.rules, other.rules].concat().into() }
     }
 
     /// The rule of a breaker that is turned off.
     #[cfg(feature = "policy")]
     pub(crate) fn never() -> Self {
-        Self { rules: Vec::new() }
+        Self { rules: [].into() }
     }
 
     fn only(rule: Rule) -> Self {
-        Self { rules: vec![rule] }
+        Self { rules: [rule].into() }
     }
 
     /// The time past which some rule calls an answer slow.

@@ -26,6 +26,8 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+#[cfg(feature = "policy")]
+pub(crate) use self::reporter::Observer;
 pub use self::subscription::Subscription;
 pub(crate) use self::{
     reporter::{Level, Reporter},

@@ -20,53 +20,85 @@ pub(crate) enum Level {
     BudgetLeft(f64),
 }
 
-/// A layer's name and listeners.
+/// What a policy attaches to each of one key's layers.
+pub(crate) trait Observer: Send + Sync {
+    fn event(&self, event: &Event);
+
+    fn level(&self, level: Level);
+}
+
+/// Whom a layer reports to. It is small, since a policy has several for each key.
 #[derive(Clone, Default)]
 pub(crate) struct Reporter {
-    pub(crate) name: Option<Arc<str>>,
+    given: Option<Arc<Given>>,
+    observer: Option<Arc<dyn Observer>>,
+    wants_levels: bool,
+}
+
+/// What the layer's builder was given.
+#[derive(Clone, Default)]
+struct Given {
+    name: Option<Arc<str>>,
     listeners: Vec<Listener>,
-    pub(crate) gauges: Option<Arc<dyn Fn(Level) + Send + Sync>>,
 }
 
 opaque_debug!(Reporter);
 
 impl Reporter {
+    #[inline]
+    pub(crate) fn name(&self) -> Option<&Arc<str>> {
+        self.given.as_ref()?.name.as_ref()
+    }
+
+    pub(crate) fn set_name(&mut self, name: Arc<str>) {
+        if self.name() != Some(&name) {
+            self.edit().name = Some(name);
+        }
+    }
+
     pub(crate) fn listen(&mut self, listener: impl Fn(&Event) + Send + Sync + 'static) {
-        self.listeners.push(Arc::new(listener));
+        self.edit().listeners.push(Arc::new(listener));
+    }
+
+    fn edit(&mut self) -> &mut Given {
+        Arc::make_mut(self.given.get_or_insert_default())
+    }
+
+    #[cfg(feature = "policy")]
+    pub(crate) fn attach(&mut self, observer: Arc<dyn Observer>, wants_levels: bool) {
+        (self.observer, self.wants_levels) = (Some(observer), wants_levels);
     }
 
     pub(crate) fn report(&self, event: &Event) {
         self.log(event);
-        for listener in &self.listeners {
+        let tell = |listener: &dyn Fn(&Event)| {
             if catch_unwind(AssertUnwindSafe(|| listener(event))).is_err() {
-                tracing::error!(name = self.name.as_deref(), "an event listener panicked");
+                tracing::error!(
+                    name = self.name().map(|name| &**name),
+                    "an event listener panicked"
+                );
             }
-        }
+        };
+        self.given.iter().flat_map(|given| &given.listeners).for_each(|listener| tell(&**listener));
+        self.observer.iter().for_each(|observer| tell(&|event| observer.event(event)));
     }
 
     #[inline]
     pub(crate) fn gauge(&self, level: impl FnOnce() -> Level) {
-        if let Some(gauges) = &self.gauges {
-            gauges(level());
+        if let (true, Some(observer)) = (self.wants_levels, &self.observer) {
+            observer.level(level());
         }
-    }
-
-    /// Adds all that `other` reports to.
-    #[cfg(feature = "policy")]
-    pub(crate) fn extend(&mut self, other: &Self) {
-        self.listeners.extend_from_slice(&other.listeners);
-        (self.name, self.gauges) = (other.name.clone(), other.gauges.clone());
     }
 
     /// Names and reports a rejection.
     pub(crate) fn reject(&self, mut rejection: Error) -> Error {
-        rejection.name_after(self.name.as_ref());
+        rejection.name_after(self.name());
         self.report(&Event::Rejected(rejection.kind()));
         rejection
     }
 
     fn log(&self, event: &Event) {
-        let name = self.name.as_deref();
+        let name = self.name().map(|name| &**name);
         match event {
             Event::StateChanged(StateChange { from, to, reason, time, .. }) => {
                 if (*from, *to) == (State::Closed, State::Open) {

@@ -42,7 +42,7 @@ impl<P, L> Core<P, L> {
     #[inline]
     pub(super) fn name_error<T>(&self, mut outcome: Result<T, Error>) -> Result<T, Error> {
         if let Err(error) = &mut outcome {
-            error.name_after(self.reporter.name.as_ref());
+            error.name_after(self.reporter.name());
         }
         outcome
     }
@@ -168,7 +168,7 @@ impl<P, L, K> FallbackBuilder<P, L, K> {
 
     /// Names the dependency in errors and logs.
     pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.core.reporter.name = Some(name.into());
+        self.core.reporter.set_name(name.into());
         self
     }
 

@@ -116,7 +116,7 @@ impl<P> HedgeBuilder<P> {
 
     /// Names the dependency in logs.
     pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.reporter.name = Some(name.into());
+        self.reporter.set_name(name.into());
         self
     }
 

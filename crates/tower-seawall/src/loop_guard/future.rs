@@ -48,7 +48,7 @@ where
                 None => memory.succeed(call),
             },
             Err(error) => {
-                error.name_after(memory.reporter.name.as_ref());
+                error.name_after(memory.reporter.name());
                 // Only an error that the tool gave says anything about the arguments.
                 if error.stage() == Stage::Sent {
                     let name = error.name().map(Arc::from);

@@ -120,7 +120,7 @@ impl<I, E> LoopGuardBuilder<I, E> {
 
     /// Names the tool in errors and logs.
     pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.reporter.name = Some(name.into());
+        self.reporter.set_name(name.into());
         self
     }
 

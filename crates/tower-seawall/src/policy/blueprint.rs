@@ -90,6 +90,10 @@ impl Blueprint {
             (bulkhead.settings.limit, bulkhead.settings.adaptive) = (usize::MAX, None);
         }
         breaker.name = policy.name.clone();
+        // Named here, so that every key shares the one copy.
+        for reporter in [&mut retry.reporter, &mut breaker.reporter, &mut bulkhead.reporter] {
+            reporter.set_name(policy.name.clone());
+        }
         // Or clients that stop reading could hold every one of a server's default slots.
         bulkhead.settings.ends_at_head =
             !has_bulkhead || (!is_client && policy.bulkhead.on.is_none());
@@ -173,16 +177,15 @@ impl Blueprint {
     }
 
     pub(super) fn instantiate(self: &Arc<Self>, watch: Arc<Watch>) -> Instance {
-        let reporter = watch.reporter();
         let (mut breaker, mut bulkhead) = (self.breaker.clone(), self.bulkhead.clone());
-        breaker.reporter.extend(&reporter);
-        bulkhead.reporter.extend(&reporter);
-        let retry = self.retry_for(&reporter).build().expect(CHECKED);
+        watch.observe(&mut breaker.reporter);
+        watch.observe(&mut bulkhead.reporter);
+        let retry = self.retry_for(&watch).build().expect(CHECKED);
         Instance {
             breaker: breaker.build().expect(CHECKED),
             bulkhead: bulkhead.build().expect(CHECKED),
-            hedge: self.hedge_for(&retry, &reporter),
-            bucket: self.rate_limit.map(|rate| Bucket::new(rate, reporter)),
+            hedge: self.hedge_for(&retry, &watch),
+            bucket: self.rate_limit.map(|rate| bucket(rate, &watch)),
             retry,
             blueprint: self.clone(),
             watch,
@@ -193,33 +196,39 @@ impl Blueprint {
     pub(super) fn take_over(self: &Arc<Self>, old: &Instance) -> Instance {
         old.breaker.reconfigure(&self.breaker);
         old.bulkhead.reconfigure(&self.bulkhead);
-        let reporter = old.watch.reporter();
-        let retry = self.retry_for(&reporter).rebuild(&old.retry).expect(CHECKED);
+        let watch = &old.watch;
+        let retry = self.retry_for(watch).rebuild(&old.retry).expect(CHECKED);
         let hedge =
-            self.hedge_for(&retry, &reporter).inspect(|hedge| hedge.learn_from(old.hedge.as_ref()));
+            self.hedge_for(&retry, watch).inspect(|hedge| hedge.learn_from(old.hedge.as_ref()));
         let bucket = self.rate_limit.map(|rate| match &old.bucket {
             Some(bucket) => bucket.with_rate(rate),
-            None => Bucket::new(rate, reporter),
+            None => bucket(rate, watch),
         });
         Instance { retry, hedge, bucket, blueprint: self.clone(), ..old.clone() }
     }
 
-    fn hedge_for(&self, retry: &RetryLayer, reporter: &Reporter) -> Option<HedgeLayer> {
+    fn hedge_for(&self, retry: &RetryLayer, watch: &Arc<Watch>) -> Option<HedgeLayer> {
         let mut hedge =
             HedgeLayer::builder(OnError::new(), self.hedge?).budget(retry.budget().cloned());
-        hedge.reporter.extend(reporter);
+        watch.observe(&mut hedge.reporter);
         Some(hedge.build().expect(CHECKED))
     }
 
-    fn retry_for(&self, reporter: &Reporter) -> RetryBuilder<OnError> {
+    fn retry_for(&self, watch: &Arc<Watch>) -> RetryBuilder<OnError> {
         let mut retry = self.retry.clone();
-        retry.reporter.extend(reporter);
+        watch.observe(&mut retry.reporter);
         retry
     }
 
     pub(super) fn name(&self) -> &Arc<str> {
         &self.breaker.name
     }
+}
+
+fn bucket(rate: Rate, watch: &Arc<Watch>) -> Arc<Bucket> {
+    let mut reporter = Reporter::default();
+    watch.observe(&mut reporter);
+    Bucket::new(rate, reporter)
 }
 
 const CHECKED: &str = "a blueprint's settings have been checked";

@@ -8,9 +8,8 @@ use super::{PolicyEvent, latency::Latency, measure::Attempt};
 #[cfg(feature = "metrics")]
 use crate::metrics::{BreakerGauge, Meters};
 use crate::{
-    event::{Event, Publisher, Reporter},
+    event::{Event, Level, Observer, Publisher, Reporter},
     plumbing::keyed::Key,
-    retry::Budget,
 };
 
 /// The registries that a layer has been added to.
@@ -30,11 +29,15 @@ impl Monitor {
     /// Whether anyone wants to know how long attempts take.
     #[inline]
     pub(super) fn measures(&self) -> bool {
+        self.has_meters() || self.latency.is_recording()
+    }
+
+    #[inline]
+    fn has_meters(&self) -> bool {
         #[cfg(feature = "metrics")]
-        if self.meters.is_some() {
-            return true;
-        }
-        self.latency.is_recording()
+        return self.meters.is_some();
+        #[cfg(not(feature = "metrics"))]
+        false
     }
 
     pub(super) fn record(&self, attempt: &Attempt) {
@@ -45,10 +48,10 @@ impl Monitor {
         }
     }
 
-    pub(super) fn gauge_budget(&self, _budget: Option<&Budget>) {
+    pub(super) fn level(&self, _level: Level) {
         #[cfg(feature = "metrics")]
-        if let (Some(meters), Some(budget)) = (&self.meters, _budget) {
-            meters.level(crate::event::Level::BudgetLeft(budget.available()));
+        if let Some(meters) = &self.meters {
+            meters.level(_level);
         }
     }
 }
@@ -72,19 +75,18 @@ impl Watch {
         })
     }
 
-    pub(super) fn reporter(self: &Arc<Self>) -> Reporter {
-        let mut reporter = Reporter::default();
-        reporter.name = Some(self.monitor.name.clone());
-        #[cfg(feature = "metrics")]
-        if let Some(meters) = self.monitor.meters.clone() {
-            reporter.gauges = Some(Arc::new(move |level| meters.level(level)));
-        }
-        let watch = self.clone();
-        reporter.listen(move |event| watch.pass_on(event));
-        reporter
+    pub(super) fn observe(self: &Arc<Self>, reporter: &mut Reporter) {
+        reporter.set_name(self.monitor.name.clone());
+        reporter.attach(self.clone(), self.monitor.has_meters());
+    }
+}
+
+impl Observer for Watch {
+    fn level(&self, level: Level) {
+        self.monitor.level(level);
     }
 
-    fn pass_on(&self, event: &Event) {
+    fn event(&self, event: &Event) {
         #[cfg(feature = "metrics")]
         if let Some(breaker) = &self.breaker {
             breaker.event(event);

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     breaker::State,
+    event::Level,
     plumbing::keyed::{Factory, Key, KeyLimits, Keyed},
 };
 
@@ -46,7 +47,9 @@ impl Factory for Maker {
 impl States {
     pub(super) fn new(blueprint: Arc<Blueprint>, monitor: Arc<Monitor>) -> Self {
         let keyed = Keyed::new(Maker { blueprint, monitor: monitor.clone() });
-        monitor.gauge_budget(keyed.unkeyed().retry.budget());
+        if let Some(budget) = keyed.unkeyed().retry.budget() {
+            monitor.level(Level::BudgetLeft(budget.available()));
+        }
         Self { keyed, monitor }
     }
 

@@ -133,7 +133,7 @@ impl<P, W, K> RateLimitBuilder<P, W, K> {
 
     /// Names the dependency in errors and logs.
     pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.settings.reporter.name = Some(name.into());
+        self.settings.reporter.set_name(name.into());
         self
     }
 

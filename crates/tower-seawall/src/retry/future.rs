@@ -244,7 +244,7 @@ where
             }
         }
         if let Err(error) = &mut outcome {
-            error.name_after(self.standby.core().reporter.name.as_ref());
+            error.name_after(self.standby.core().reporter.name());
         }
         outcome
     }

@@ -141,7 +141,7 @@ impl<P> RetryBuilder<P> {
 
     /// Names the dependency in errors and logs.
     pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.reporter.name = Some(name.into());
+        self.reporter.set_name(name.into());
         self
     }
 
