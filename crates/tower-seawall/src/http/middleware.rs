@@ -1,6 +1,9 @@
 //! The layers as a reqwest-middleware.
 
-use std::task::{Context, Poll};
+use std::{
+    future::poll_fn,
+    task::{Context, Poll},
+};
 
 use futures_core::future::BoxFuture;
 use http::{Extensions, HeaderMap, Method};
@@ -10,10 +13,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{HttpRequest, RepeatableRequest, RequestHead};
-use crate::{
-    BoxError, Error, OnError,
-    plumbing::{Dispatch, opaque_debug},
-};
+use crate::{BoxError, Error, plumbing::opaque_debug};
 
 /// Puts layers behind reqwest's own `.get(url).send()`.
 ///
@@ -55,11 +55,10 @@ where
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> reqwest_middleware::Result<Response> {
+        let mut layers = self.0.clone();
+        poll_fn(|cx| layers.poll_ready(cx)).await.map_err(unwrap_reqwest)?;
         let outgoing = Outgoing { request, extensions: extensions.clone(), next };
-        let mut call = std::pin::pin!(Dispatch::later(self.0.clone(), outgoing));
-        std::future::poll_fn(|cx| call.as_mut().poll(cx, &OnError::new()))
-            .await
-            .map_err(unwrap_reqwest)
+        layers.call(outgoing).await.map_err(unwrap_reqwest)
     }
 }
 

@@ -44,6 +44,9 @@ impl<T> Shared<T> {
     }
 
     fn clone_for_this_thread(&self) -> Self {
+        if self.0.thread == this_thread() {
+            return Self(self.0.clone());
+        }
         let stripes = self.0.core.stripes.get_or_init(Box::default);
         let stripe = stripes[this_thread()].get_or_init(|| {
             let stripe = Stripe::new(self.0.core.clone());
@@ -61,11 +64,13 @@ impl<T> Stripe<T> {
     }
 }
 
+// It is no stripe's index until the thread first asks for one.
+thread_local!(static INDEX: Cell<usize> = const { Cell::new(STRIPES) });
+
 /// This thread's stripe.
 #[inline]
 pub(crate) fn this_thread() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
-    thread_local!(static INDEX: Cell<usize> = const { Cell::new(STRIPES) });
     if INDEX.get() == STRIPES {
         INDEX.set(THREADS.fetch_add(1, Relaxed) % STRIPES);
     }
@@ -75,7 +80,7 @@ pub(crate) fn this_thread() -> usize {
 impl<T> Clone for Shared<T> {
     #[inline]
     fn clone(&self) -> Self {
-        if self.0.thread == this_thread() {
+        if self.0.thread == INDEX.get() {
             Self(self.0.clone())
         } else {
             self.clone_for_this_thread()

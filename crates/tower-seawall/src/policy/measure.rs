@@ -67,9 +67,12 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let outcome = Outcome { status: None, error: None, health: Health::Cancelled };
-        let start = |monitor| Running { monitor, start: clock::peek(), head: None, outcome };
-        let stopwatch = Stopwatch(self.monitor.clone().map(start));
+        let stopwatch = Stopwatch {
+            monitor: self.monitor.clone(),
+            start: if self.monitor.is_some() { clock::peek() } else { Moment::NEVER },
+            head: Moment::NEVER,
+            outcome: Outcome { status: None, error: None, health: Health::Cancelled },
+        };
         MeasureFuture {
             inner: self.inner.call(request),
             stopwatch,
@@ -100,15 +103,19 @@ where
         let this = self.project();
         let poll = this.inner.poll(cx);
         let Poll::Ready(outcome) = &poll else { return Poll::Pending };
-        let mut stopwatch = Stopwatch(this.stopwatch.0.take());
-        if let Some(running) = &mut stopwatch.0 {
-            running.head = Some(Moment::now().since(running.start));
-            running.outcome = Outcome {
+        if this.stopwatch.monitor.is_none() {
+            return poll.map_ok(|response| this.protocol.carry(response, None));
+        }
+        let stopwatch = Stopwatch {
+            monitor: this.stopwatch.monitor.take(),
+            start: this.stopwatch.start,
+            head: Moment::now(),
+            outcome: Outcome {
                 status: outcome.as_ref().ok().and_then(P::status),
                 error: outcome.as_ref().err().map(Error::kind),
                 health: this.protocol.classify(outcome.as_ref()).health,
-            };
-        }
+            },
+        };
         let hold = match outcome {
             Ok(response) => this.protocol.settle_at_head(response, stopwatch),
             Err(_) => None,
@@ -119,42 +126,33 @@ where
 
 /// Records the attempt when dropped, by which time a failure in its body is known too.
 #[derive(Debug)]
-pub struct Stopwatch(Option<Running>);
-
-#[derive(Debug)]
-struct Running {
-    monitor: Shared<Arc<Monitor>>,
+pub struct Stopwatch {
+    /// `None` if nobody is listening.
+    monitor: Option<Shared<Arc<Monitor>>>,
     start: Moment,
-    head: Option<Duration>,
+    head: Moment,
     outcome: Outcome,
 }
 
 impl Hold for Stopwatch {
-    #[inline(always)]
-    fn outlasts_head(&self) -> bool {
-        self.0.is_some()
-    }
-
     #[cfg(feature = "grpc")]
     fn note_trailers(&mut self, trailers: &http::HeaderMap) {
-        if let Some(Running { outcome, .. }) = &mut self.0 {
-            outcome.status =
-                outcome.status.or(crate::grpc::Code::read(trailers).map(|code| code.0));
-        }
+        let code = crate::grpc::Code::read(trailers).map(|code| code.0);
+        self.outcome.status = self.outcome.status.or(code);
     }
 
     #[inline(always)]
     fn settle(mut self, judge: impl FnOnce() -> Health) -> Option<Self> {
-        if let Some(running) = &mut self.0 {
-            running.outcome.health = judge();
-        }
+        self.outcome.health = judge();
         None
     }
 }
 
-impl Drop for Running {
+impl Drop for Stopwatch {
+    #[inline]
     fn drop(&mut self) {
-        let duration = self.head.unwrap_or_else(|| Moment::now().since(self.start));
-        self.monitor.record(&Attempt { duration, outcome: self.outcome });
+        let Some(monitor) = &self.monitor else { return };
+        let end = if self.head.is_never() { Moment::now() } else { self.head };
+        monitor.record(&Attempt { duration: end.since(self.start), outcome: self.outcome });
     }
 }
