@@ -11,7 +11,7 @@ use testbed::Waits;
 use tokio::runtime::Runtime;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_seawall::{
-    BulkheadLayer, CircuitBreakerLayer, Error, ErrorKind, OnError, Policy, RetryLayer,
+    BulkheadLayer, CircuitBreakerLayer, Error, ErrorKind, OnError, Policy, Protect, RetryLayer,
     TimeoutLayer, breaker::Trip, http::RepeatableBody,
 };
 
@@ -61,6 +61,26 @@ fn healthy_call_allocates_nothing() {
 fn healthy_call_allocates_nothing_on_another_thread() {
     let layers = four();
     assert_eq!(std::thread::spawn(move || allocations(&layers, None)).join().unwrap(), 0);
+}
+
+#[test]
+fn closure_allocates_nothing() {
+    let (runtime, layers) = (runtime(), four());
+    let call = || assert_eq!(runtime.block_on(layers.run(|| Waits.call(7))).unwrap(), 7);
+    call();
+    assert_eq!(allocation_counter::measure(call).count_total, 0);
+}
+
+#[test]
+fn healthy_calls_do_not_clone_a_boxed_inner_service() {
+    let (runtime, mut boxed) = (runtime(), tower::util::BoxCloneService::new(Waits));
+    let mut retry = RetryLayer::on_error().layer(boxed.clone());
+    let count = |call: &mut dyn FnMut()| {
+        (0..2).for_each(|_| call());
+        allocation_counter::measure(call).count_total
+    };
+    let bare = count(&mut || assert!(runtime.block_on(boxed.call(7)).is_ok()));
+    assert_eq!(count(&mut || assert!(runtime.block_on(retry.call(7)).is_ok())), bare);
 }
 
 #[test]
@@ -165,11 +185,32 @@ fn http_and_grpc_allocate_only_for_replay() {
         added_to(grpc, stream),
         added_to(&policy, empty),
         added_to(&policy, stream),
+        added_to(Policy::new("crm").grpc().unwrap(), stream),
     ];
-    assert_eq!(added, [0, 3, 5, 5, 3, 7]);
+    assert_eq!(added, [0, 3, 5, 5, 3, 7, 7]);
 }
 
 #[test]
 fn policy_allocates_nothing() {
-    assert_eq!(allocations(&Policy::new("crm").on_error().unwrap(), None), 0);
+    let policy = Policy::new("crm").on_error().unwrap();
+    assert_eq!(allocations(&policy, None), 0);
+    policy.breakers("crm")[0].1.force_open();
+    assert_eq!(allocations(&policy, Some(ErrorKind::CircuitOpen)), 0);
+}
+
+#[test]
+fn idle_key_takes_under_2_kib() {
+    let policy = Policy::new("tools").on_error().unwrap();
+    let mut service = policy.key_by(|key: &u32| Some(format!("tool-{key}").into())).layer(Waits);
+    let runtime = runtime();
+    let mut bytes_for_each_key = || {
+        let call = |key| assert!(runtime.block_on(async { service.call(key).await }).is_ok());
+        allocation_counter::measure(|| (0..1000).for_each(call)).bytes_current / 1000
+    };
+    let first = bytes_for_each_key();
+    let second = std::thread::scope(|scope| scope.spawn(bytes_for_each_key).join().unwrap());
+    println!(
+        "An idle key takes {first} bytes, and {second} more once a second thread has used it."
+    );
+    assert!(first < 2048);
 }

@@ -207,3 +207,29 @@ async fn rejection_that_a_handler_passes_on_does_not_say_that_the_handler_never_
     let passed_on = outer.run(|| async { call(&open, &script).await }).await.unwrap_err();
     assert!(passed_on.is_rejection() && passed_on.may_have_run());
 }
+
+#[tokio::test]
+async fn every_layer_runs_under_spawn_around_a_service_whose_error_is_boxed() {
+    use tower_seawall::{BoxError, FallbackLayer, HedgeLayer, LoopGuardLayer, Policy};
+
+    let inner = || service_fn(|()| async { Ok::<_, BoxError>(7) });
+    macro_rules! spawned {
+        ($layer:expr) => {{
+            let mut stack = $layer.layer(inner());
+            tokio::spawn(async move { stack.call(()).await }).await.unwrap().unwrap()
+        }};
+    }
+    let fallback = FallbackLayer::builder(tower_seawall::OnError::new());
+    let fallback = fallback.service("replica", inner()).value("none", |_| 0).build().unwrap();
+    let answers = [
+        spawned!(RetryLayer::on_error()),
+        spawned!(CircuitBreakerLayer::on_error("crm")),
+        spawned!(BulkheadLayer::new(1)),
+        spawned!(TimeoutLayer::new(secs(1))),
+        spawned!(HedgeLayer::on_error(secs(1))),
+        spawned!(LoopGuardLayer::new()),
+        spawned!(Policy::new("crm").on_error().unwrap()),
+        spawned!(fallback).value,
+    ];
+    assert_eq!(answers, [7; 8]);
+}

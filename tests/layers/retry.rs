@@ -3,7 +3,7 @@ use std::{collections::HashSet, io, time::Duration};
 use futures_util::future::join_all;
 use testbed::{Script, Step, ms, secs};
 use tokio::time::Instant;
-use tower::{Layer, ServiceExt};
+use tower::{Layer, Service, ServiceExt};
 use tower_seawall::{
     BulkheadLayer, Error, ErrorKind, OnError, RetryLayer, TimeoutLayer, Verdict,
     retry::{Backoff, Budget, Jitter},
@@ -239,4 +239,31 @@ async fn retry_that_is_refused_after_a_wait_does_not_hide_the_attempt_that_ran()
     let _next_in_line = call(&bulkhead, &Script::new([Step::HANG]));
     let error = first.await.unwrap_err();
     assert!(error.kind() == ErrorKind::BulkheadFull && error.may_have_run());
+}
+
+#[tokio::test(start_paused = true)]
+async fn retries_go_to_the_inner_service_as_it_was_last_changed() {
+    let (old, new) = (Script::new([Step::OK]), Script::new([Step::FAIL]));
+    let mut service = RetryLayer::on_error().layer(old.clone());
+    let mut earlier_clone = service.clone();
+    *service.get_mut() = new.clone();
+    for _ in 0..2 {
+        service.call(()).await.unwrap_err();
+    }
+    service.clone().call(()).await.unwrap_err();
+    earlier_clone.call(()).await.unwrap();
+    assert_eq!((old.calls(), new.calls()), (1, 9));
+}
+
+#[tokio::test(start_paused = true)]
+async fn call_is_retried_after_its_service_is_gone_and_then_frees_the_inner_one() {
+    let (script, witness) = (Script::new([Step::FAIL, Step::OK]), std::sync::Arc::new(()));
+    let held = witness.clone();
+    let inner = tower::ServiceExt::map_request(script.clone(), move |()| drop(held.clone()));
+    // The boxed service is not `Sync`.
+    let service = RetryLayer::on_error().layer(tower::util::BoxCloneService::new(inner));
+    let call = service.clone().call(());
+    drop(service);
+    assert_eq!(tokio::spawn(call).await.unwrap().unwrap(), 2);
+    assert_eq!(std::sync::Arc::strong_count(&witness), 1);
 }

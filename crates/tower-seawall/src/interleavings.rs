@@ -15,9 +15,12 @@ use tokio::time::Instant;
 use tower::{Layer, Service, service_fn};
 
 use crate::{
-    BulkheadLayer, CircuitBreakerLayer, OnError, Protect,
+    BulkheadLayer, CircuitBreakerLayer, ErrorKind, LoopGuardLayer, OnError, Protect,
+    RateLimitLayer,
     breaker::{CircuitBreakerBuilder, State, Trip},
     hedge::traffic::Traffic,
+    plumbing::keyed::{Factory, Key, KeyLimits, Keyed},
+    rate_limit::Rate,
     retry::Budget,
 };
 
@@ -211,5 +214,63 @@ fn outage_gets_one_hedge_at_most() {
         let traffic = Arc::new(Traffic::default());
         let hedged = together(3, move |_| traffic.is_worth_hedging(traffic.begin()));
         assert_eq!(hedged.iter().filter(|hedged| **hedged).count(), 1);
+    });
+}
+
+#[test]
+fn loop_guard_refuses_a_call_whose_failures_were_counted_beside_a_success() {
+    explore(3, || {
+        let guard = LoopGuardLayer::builder().repeats(2).build().unwrap();
+        let tool =
+            guard.layer(service_fn(|fails| future::ready(if fails { Err("no") } else { Ok(()) })));
+        let call = move |fails| tool.clone().call(fails).now_or_never().unwrap();
+        let shared = call.clone();
+        together(3, move |number| drop(shared(number > 0)));
+        assert_eq!(call(true).unwrap_err().kind(), ErrorKind::LoopDetected);
+    });
+}
+
+#[test]
+fn rate_limit_gives_its_last_token_once_and_forgets_waiters_that_are_dropped() {
+    explore(3, || {
+        let hour = Duration::from_secs(3600);
+        let limit = RateLimitLayer::new(Rate::new(1, hour).max_wait(3 * hour / 2));
+        let service = limit.layer(service_fn(|()| future::ready(io::Result::Ok(()))));
+        let start = move || service.clone().call(()).now_or_never().map(|outcome| outcome.is_ok());
+        let shared = start.clone();
+        let outcomes = together(3, move |_| shared());
+        assert_eq!(outcomes.iter().filter(|outcome| **outcome == Some(true)).count(), 1);
+        // With a debt left over, the wait would be too long, and this call would be refused.
+        assert_eq!(start(), None);
+    });
+}
+
+#[test]
+fn keys_that_arrive_together_get_one_state_each_and_stay_within_their_bound() {
+    /// Numbers the states that it makes. The calls with no key have 0.
+    struct Numbers(AtomicUsize);
+
+    impl Factory for Numbers {
+        type State = usize;
+
+        fn limits(&self) -> Option<KeyLimits> {
+            Some(KeyLimits { max: 1, ..KeyLimits::default() })
+        }
+
+        fn make(&self, _: Option<Key>) -> usize {
+            self.0.fetch_add(1, Relaxed)
+        }
+
+        fn must_stay(_: &usize, _is_idle: bool) -> bool {
+            true
+        }
+    }
+
+    explore(3, || {
+        let keyed = Arc::new(Keyed::new(Numbers(AtomicUsize::new(0))));
+        let states = together(3, move |number| {
+            *keyed.get(Key(["a", "a", "b"][number].into(), None), &keyed.guard())
+        });
+        assert!(states == [1, 1, 0] || states == [0, 0, 1], "{states:?}");
     });
 }

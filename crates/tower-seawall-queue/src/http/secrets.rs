@@ -38,6 +38,9 @@ const FIELD_ENDINGS: &[&str] = &[
     "token",
 ];
 
+/// An error quotes the name, so a longer run of bytes is not taken for one.
+const LONGEST_NAME: usize = 128;
+
 /// The built-in rules, and the names that the user has ruled on.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Secrets {
@@ -61,7 +64,8 @@ impl Secrets {
         self.ruling(name).unwrap_or_else(|| is_secret_name(name) || self.is_secret_value(value))
     }
 
-    /// The name of a credential among the fields of a JSON or form body, whatever type it claims.
+    /// The name of a credential among the fields of a JSON, form or multipart body,
+    /// whatever type it claims.
     pub(super) fn field_in(&self, body: &[u8]) -> Option<String> {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
         // Bulk APIs take one JSON value on each line.
@@ -70,10 +74,14 @@ impl Secrets {
         if values.peek().is_some() {
             return values.find_map(|json| self.field_in_json(&json).map(str::to_owned));
         }
-        let is_form = body.iter().all(u8::is_ascii_graphic);
-        let mut fields = form_urlencoded::parse(is_form.then_some(body)?);
-        let (name, _) = fields.find(|(name, value)| self.is_field(name, value))?;
-        Some(name.into_owned())
+        let form = form_urlencoded::parse(body);
+        let parts = part_names(body).map(|name| (String::from_utf8_lossy(name), "unread".into()));
+        // Any text parses as a form, and a name with spaces is a piece of that text.
+        let is_name =
+            |name: &str| name.len() <= LONGEST_NAME && !name.contains(char::is_whitespace);
+        let mut fields = form.chain(parts).filter(|(name, _)| is_name(name.trim_start()));
+        let (name, _) = fields.find(|(name, value)| self.is_field(name.trim_start(), value))?;
+        Some(name.trim_start().to_owned())
     }
 
     fn field_in_json<'a>(&self, json: &'a Value) -> Option<&'a str> {
@@ -82,6 +90,14 @@ impl Secrets {
             Value::Object(fields) => fields.iter().find_map(|(name, value)| match value {
                 _ if self.ruling(name) == Some(true) => Some(name.as_str()),
                 Value::String(text) => self.is_field(name, text).then_some(name.as_str()),
+                Value::Array(items)
+                    if items
+                        .iter()
+                        .filter_map(Value::as_str)
+                        .any(|text| self.is_field(name, text)) =>
+                {
+                    Some(name.as_str())
+                }
                 nested => self.field_in_json(nested),
             }),
             _ => None,
@@ -112,6 +128,19 @@ impl Secrets {
         let is_bearer = value.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("bearer "));
         has_userinfo || has_key || is_bearer
     }
+}
+
+/// The field names in the `Content-Disposition` lines of a multipart body.
+fn part_names(body: &[u8]) -> impl Iterator<Item = &[u8]> {
+    fn after<'a>(start: &str, text: &'a [u8]) -> Option<&'a [u8]> {
+        let (head, rest) = text.trim_ascii().split_at_checked(start.len())?;
+        head.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)
+    }
+    let lines = body.split(|byte| *byte == b'\n');
+    let dispositions = lines.filter_map(|line| after("content-disposition:", line));
+    let parameters = dispositions.flat_map(|value| value.split(|byte| *byte == b';'));
+    let names = parameters.filter_map(|parameter| after("name=", parameter));
+    names.filter_map(|name| name.split(|byte| *byte == b'"').find(|part| !part.is_empty()))
 }
 
 fn is_secret_name(name: &str) -> bool {
@@ -173,5 +202,23 @@ mod tests {
         assert_eq!(field_in("1=x&password=p").unwrap(), "password");
         assert_eq!(field_in("grant=x&client_secret=s").unwrap(), "client_secret");
         assert_eq!(field_in(r#"{"max_tokens": 5, "key": "a", "text": "password=x"}"#), None);
+    }
+
+    #[test]
+    fn a_credential_is_found_in_a_form_as_typed_in_a_multipart_body_and_in_a_list() {
+        let field_in = |body: &str| Secrets::default().field_in(body.as_bytes());
+        let part = |disposition| format!("--b\r\n{disposition}\r\n\r\np\r\n--b--\r\n");
+        for body in [
+            "password=p\n",
+            " password=p",
+            "name=Ada Lövelace&password=p",
+            r#"{"password": ["p"]}"#,
+            &part(r#"Content-Disposition: form-data; name="password""#),
+            &part("content-disposition:form-data;NAME=password"),
+        ] {
+            assert_eq!(field_in(body).as_deref(), Some("password"), "{body}");
+        }
+        let upload = part(r#"Content-Disposition: form-data; name="file"; filename="token""#);
+        assert_eq!([field_in(&upload), field_in("so the token=x is spent")], [None, None]);
     }
 }

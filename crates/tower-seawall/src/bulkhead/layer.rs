@@ -1,6 +1,6 @@
 //! The bulkhead layer, which is also its handle, and its builder.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, time::Duration};
 
 use tower_layer::Layer;
 
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     OnError,
-    event::{Event, Reporter},
+    event::{Reporter, reporter_setters},
     plumbing::Shared,
     protocol::Protocol,
     setting::{Checked, or_panic, require, require_count, require_time},
@@ -137,17 +137,7 @@ impl<P> BulkheadBuilder<P> {
         self
     }
 
-    /// Names the dependency in errors and logs.
-    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.reporter.set_name(name.into());
-        self
-    }
-
-    /// Calls `listener` with each [event](crate::event).
-    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.reporter.listen(listener);
-        self
-    }
+    reporter_setters!(reporter);
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<BulkheadLayer<P>> {

@@ -24,6 +24,7 @@ mod gradient;
 mod layer;
 mod service;
 mod shelves;
+mod slot;
 mod slots;
 mod tally;
 
@@ -31,5 +32,5 @@ pub use self::{
     future::ResponseFuture,
     layer::{BulkheadBuilder, BulkheadLayer, Snapshot},
     service::Bulkhead,
-    slots::Slot,
+    slot::Slot,
 };

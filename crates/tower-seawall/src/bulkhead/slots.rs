@@ -6,10 +6,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Snapshot, adaptive::Adaptive, shelves::Shelves, tally::Sample};
+use super::{Slot, Snapshot, adaptive::Adaptive, shelves::Shelves, tally::Sample};
 use crate::{
-    Error, ErrorKind, Health, Resend, Verdict,
-    context::{Limits, Origin},
+    Error, ErrorKind,
     event::{Level, Reporter},
     plumbing::{
         Mutex, Shared,
@@ -20,7 +19,6 @@ use crate::{
         clock::Moment,
         lock,
     },
-    protocol::Hold,
 };
 
 /// The low bit of `Slots::taken`. While it is set, slots change hands only under the queue's lock,
@@ -46,11 +44,11 @@ pub(super) struct Slots {
     limit: AtomicUsize,
     /// Outside the lock, so that a plain rejection takes none.
     room: AtomicUsize,
-    ends_at_head: AtomicBool,
+    pub(super) ends_at_head: AtomicBool,
     pub(super) shelves: Shelves,
-    adaptive: Adaptive,
+    pub(super) adaptive: Adaptive,
     queue: Mutex<Queue>,
-    reporter: Reporter,
+    pub(super) reporter: Reporter,
 }
 
 #[derive(Debug)]
@@ -162,7 +160,7 @@ impl Slots {
     }
 
     #[inline(always)]
-    fn release(&self) {
+    pub(super) fn release(&self) {
         if !self.shelves.put() && self.taken.fetch_sub(ONE_SLOT, AcqRel) & WAITERS != 0 {
             self.serve_queue();
         }
@@ -195,7 +193,7 @@ impl Slots {
     }
 
     /// Lets an adaptive limit learn from a call.
-    fn learn(&self, sample: Sample, now: Moment) {
+    pub(super) fn learn(&self, sample: Sample, now: Moment) {
         if let Some(limit) = self.adaptive.record(sample, self.taken.load(Relaxed) / ONE_SLOT, now)
         {
             self.set_limit(limit);
@@ -233,54 +231,6 @@ impl Slots {
 
     pub(super) fn reject(&self, kind: ErrorKind) -> Error {
         self.reporter.reject(Error::rejection(kind, None))
-    }
-}
-
-/// The bulkhead's [`Hold`]: one slot, which is free again when this is dropped.
-#[derive(Debug)]
-pub struct Slot {
-    slots: Shared<Slots>,
-    /// When it was taken, while an adaptive limit is waiting to hear how the call went.
-    since: Moment,
-}
-
-impl Slot {
-    #[inline(always)]
-    fn new(slots: Shared<Slots>) -> Self {
-        slots.reporter.gauge(|| Level::SlotsInUse(1));
-        Self { since: if slots.adaptive.is_on() { Moment::now() } else { Moment::NEVER }, slots }
-    }
-
-    /// The call has its response's head, or its error.
-    #[inline(always)]
-    pub(super) fn head(&mut self, judge: impl FnOnce() -> Verdict) {
-        let since = std::mem::replace(&mut self.since, Moment::NEVER);
-        if since.is_never() {
-            return;
-        }
-        let (verdict, now) = (judge(), Moment::now());
-        if verdict.resend != Resend::Never {
-            self.slots.learn(Sample::Overloaded, now);
-        } else if verdict.health == Health::Success {
-            self.slots.learn(Sample::Answered(now.since(since)), now);
-        }
-    }
-}
-
-impl Hold for Slot {
-    fn outlasts_head(&self) -> bool {
-        !self.slots.ends_at_head.load(Relaxed)
-    }
-}
-
-impl Drop for Slot {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if !self.since.is_never() && Limits::current().ran_out() == Some(Origin::Local) {
-            self.slots.learn(Sample::Overloaded, Moment::now());
-        }
-        self.slots.reporter.gauge(|| Level::SlotsInUse(-1));
-        self.slots.release();
     }
 }
 

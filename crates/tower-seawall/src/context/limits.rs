@@ -138,13 +138,6 @@ impl Stated {
         Limits { whole: self.0, ..Limits::NONE }.joined()
     }
 
-    /// Runs `work` under this deadline as well as the current call's.
-    #[inline(always)]
-    pub(crate) fn join<T>(self, work: impl FnOnce() -> T) -> T {
-        let _scope = self.enter();
-        work()
-    }
-
     /// Adds this deadline to the current call's, until the guard is dropped.
     #[inline(always)]
     pub(crate) fn enter(self) -> impl Sized {

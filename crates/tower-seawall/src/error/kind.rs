@@ -19,7 +19,7 @@ pub enum ErrorKind {
     LoopDetected,
     /// A time limit ran out: one of ours, or the HTTP or gRPC client's own.
     Timeout,
-    /// The inner service failed. [`Error::downcast_ref`] reaches its error.
+    /// The inner service failed. [`downcast_ref`](crate::Error::downcast_ref) reaches its error.
     Inner,
 }
 

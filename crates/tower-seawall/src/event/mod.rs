@@ -30,7 +30,7 @@ use tokio::time::Instant;
 pub(crate) use self::reporter::Observer;
 pub use self::subscription::Subscription;
 pub(crate) use self::{
-    reporter::{Level, Reporter},
+    reporter::{Level, Reporter, reporter_setters},
     subscription::Publisher,
 };
 use crate::ErrorKind;

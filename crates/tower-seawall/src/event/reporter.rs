@@ -122,3 +122,25 @@ impl Reporter {
         }
     }
 }
+
+/// The setters of a builder that has a [`Reporter`] at this path.
+macro_rules! reporter_setters {
+    ($($path:ident).+) => {
+        /// Names the dependency in errors and logs.
+        pub fn name(mut self, name: impl Into<std::sync::Arc<str>>) -> Self {
+            self.$($path).+.set_name(name.into());
+            self
+        }
+
+        /// Calls `listener` with each [event](crate::event).
+        pub fn on_event(
+            mut self,
+            listener: impl Fn(&$crate::event::Event) + Send + Sync + 'static,
+        ) -> Self {
+            self.$($path).+.listen(listener);
+            self
+        }
+    };
+}
+
+pub(crate) use reporter_setters;

@@ -43,8 +43,7 @@ impl Degraded {
     }
 }
 
-/// A protocol that has a fallback for responses of type `Res`. You need it only to write bounds,
-/// or to teach the fallback a new protocol.
+/// A protocol that has a fallback for responses of type `Res`.
 pub trait Degrade<Res>: Protocol {
     /// The one type that holds the primary's response or any rung's.
     type Answer;

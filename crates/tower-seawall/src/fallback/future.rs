@@ -1,6 +1,7 @@
 //! One call: the primary, and then each rung in turn.
 
 use std::{
+    marker::PhantomData,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -28,32 +29,38 @@ use crate::{
 /// The future of [`Fallback`](super::Fallback).
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
-pub struct ResponseFuture<S, P, L, K, Req>
-where
-    S: Service<Req>,
-    P: Degrade<S::Response>,
-    L: Ladder<P, Req, S::Response>,
-    K: Copying<P, Req>,
-{
+pub struct ResponseFuture<S, Req, F, C> {
     #[pin]
-    primary: Dispatch<S, Req, S::Future>,
+    primary: Dispatch<S, Req, F>,
     /// `None` once the call has ended.
-    call: Option<Call<P, L, K, Req, S::Response>>,
+    call: Option<C>,
 }
 
-opaque_debug!(ResponseFuture<S, P, L, K, Req> where
-    S: Service<Req>, P: Degrade<S::Response>, L: Ladder<P, Req, S::Response>, K: Copying<P, Req>);
+opaque_debug!(ResponseFuture<S, Req, F, C>);
 
-struct Call<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res> {
+/// What outlasts the primary's attempt. Like [`Dispatch`], it has parameters in place of bounds.
+#[expect(missing_debug_implementations, reason = "users cannot name it")]
+pub struct Call<P, L, Note, Spare, Answer, Attempt, Others> {
     core: Shared<Core<P, L>>,
-    note: L::Note,
-    spare: Option<K::Spare>,
+    note: Note,
+    spare: Option<Spare>,
     idempotent: bool,
     scope: Shielded,
     /// Boxed, so that a healthy call does not carry their size.
-    climb: Option<Box<Climb<P::Answer>>>,
-    attempt: Option<Pin<Box<L::Attempt>>>,
+    climb: Option<Box<Climb<Answer>>>,
+    attempt: Option<Pin<Box<Attempt>>>,
+    others: PhantomData<fn(Others)>,
 }
+
+pub(super) type CallOf<P, L, K, Req, Res> = Call<
+    P,
+    L,
+    <L as Ladder<P, Req, Res>>::Note,
+    <K as Copying<P, Req>>::Spare,
+    <P as Degrade<Res>>::Answer,
+    <L as Ladder<P, Req, Res>>::Attempt,
+    (K, Req, Res),
+>;
 
 /// The context of the primary and the rungs.
 ///
@@ -76,7 +83,7 @@ enum End<T> {
     OutOfRungs,
 }
 
-impl<S, P, L, K, Req> ResponseFuture<S, P, L, K, Req>
+impl<S, P, L, K, Req> ResponseFuture<S, Req, S::Future, CallOf<P, L, K, Req, S::Response>>
 where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Inspect<Req> + Degrade<S::Response>,
@@ -94,13 +101,15 @@ where
             spare: K::keep(protocol, &mut request),
             climb: None,
             attempt: None,
+            others: PhantomData,
         };
         let primary = call.scope.0.run(|| Dispatch::now(inner, request, protocol));
         Self { primary, call: Some(call) }
     }
 }
 
-impl<S, P, L, K, Req> Future for ResponseFuture<S, P, L, K, Req>
+impl<S, P, L, K, Req> Future
+    for ResponseFuture<S, Req, S::Future, CallOf<P, L, K, Req, S::Response>>
 where
     S: Service<Req, Error: Into<BoxError> + 'static>,
     P: Inspect<Req> + Degrade<S::Response>,
@@ -137,7 +146,7 @@ where
 }
 
 impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
-    Call<P, L, K, Req, Res>
+    CallOf<P, L, K, Req, Res>
 {
     #[cold]
     fn poll_rungs(&mut self, cx: &mut Context<'_>) -> Poll<End<Outcome<P, Res>>> {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Error,
-    event::{Event, Reporter},
+    event::{Reporter, reporter_setters},
     plumbing::{Shared, opaque_debug},
     protocol::Protocol,
     setting::{Checked, require},
@@ -166,17 +166,7 @@ impl<P, L, K> FallbackBuilder<P, L, K> {
         self
     }
 
-    /// Names the dependency in errors and logs.
-    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.core.reporter.set_name(name.into());
-        self
-    }
-
-    /// Calls `listener` with each [event](crate::event).
-    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.core.reporter.listen(listener);
-        self
-    }
+    reporter_setters!(core.reporter);
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<FallbackLayer<P, L, K>> {

@@ -41,10 +41,11 @@ mod spare;
 #[cfg(feature = "stale")]
 pub(crate) mod stale;
 
+pub(crate) use self::answer::{Degrade, StandIn};
 #[cfg(feature = "stale")]
 pub use self::stale::Stale;
 pub use self::{
-    answer::{Answer, Degrade, Degraded, StandIn},
+    answer::{Answer, Degraded},
     failure::{Failure, Miss},
     future::ResponseFuture,
     layer::{FallbackBuilder, FallbackLayer},

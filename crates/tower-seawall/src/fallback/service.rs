@@ -4,7 +4,9 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use super::{Degrade, FallbackLayer, ResponseFuture, ladder::Ladder, spare::Copying};
+use super::{
+    Degrade, FallbackLayer, ResponseFuture, future::CallOf, ladder::Ladder, spare::Copying,
+};
 use crate::{
     BoxError, Error,
     plumbing::{inner_accessors, opaque_debug},
@@ -35,7 +37,7 @@ where
 {
     type Response = P::Answer;
     type Error = Error;
-    type Future = ResponseFuture<S, P, L, K, Req>;
+    type Future = ResponseFuture<S, Req, S::Future, CallOf<P, L, K, Req, S::Response>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))

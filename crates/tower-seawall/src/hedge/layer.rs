@@ -1,14 +1,12 @@
 //! The hedge layer and its builder.
 
-use std::sync::Arc;
-
 use tower_layer::Layer;
 
 use super::{Delay, Hedge, delay::Threshold, traffic::Traffic};
 use crate::{
     OnError,
     budget::Budget,
-    event::{Event, Level, Reporter},
+    event::{Level, Reporter, reporter_setters},
     plumbing::Shared,
     protocol::Protocol,
     setting::Checked,
@@ -114,17 +112,7 @@ impl<P> HedgeBuilder<P> {
         Self { budget: Some(budget.into()), ..self }
     }
 
-    /// Names the dependency in logs.
-    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.reporter.set_name(name.into());
-        self
-    }
-
-    /// Calls `listener` with each [event](crate::event).
-    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.reporter.listen(listener);
-        self
-    }
+    reporter_setters!(reporter);
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<HedgeLayer<P>> {

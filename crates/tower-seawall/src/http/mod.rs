@@ -62,7 +62,7 @@ pub use self::{
     body::ResponseBody,
     fallback::FallbackBody,
     message::{
-        HttpRequest, HttpResponse, Idempotent, RepeatableRequest, RequestHead, ResponseHead, Wire,
+        HttpRequest, HttpResponse, Idempotent, RepeatableRequest, RequestHead, ResponseHead,
     },
     protocol::Http,
     replay::{RepeatableBody, RequestBody},
@@ -77,4 +77,5 @@ pub(crate) use self::{
 pub(crate) use self::{
     classify::{GaveUp, SHOULD_RETRY, is_failure},
     layers::protocol_forms,
+    message::Wire,
 };

@@ -19,18 +19,18 @@ use crate::{
 /// The future of [`LoopGuard`](super::LoopGuard).
 #[pin_project]
 #[must_use = "futures do nothing unless awaited"]
-pub struct ResponseFuture<S: Service<Req>, E, Req> {
+pub struct ResponseFuture<S, E, Req, F> {
     #[pin]
-    pub(super) attempt: Dispatch<S, Req, S::Future>,
+    pub(super) attempt: Dispatch<S, Req, F>,
     /// The call's fingerprint.
     pub(super) call: u64,
     pub(super) find_error: E,
     pub(super) memory: Shared<Memory>,
 }
 
-opaque_debug!(ResponseFuture<S, E, Req> where S: Service<Req>);
+opaque_debug!(ResponseFuture<S, E, Req, F>);
 
-impl<S, E, Req> Future for ResponseFuture<S, E, Req>
+impl<S, E, Req> Future for ResponseFuture<S, E, Req, S::Future>
 where
     S: Service<Req, Error: Into<BoxError> + 'static>,
     E: FindError<S::Response>,

@@ -1,13 +1,13 @@
 //! The loop guard's layer and its builder.
 
-use std::{hash::Hash, sync::Arc, time::Duration};
+use std::{hash::Hash, time::Duration};
 
 use tower_layer::Layer;
 
 use super::{LoopGuard, memory::Memory, streaks::Settings};
 use crate::{
     Standard,
-    event::{Event, Reporter},
+    event::{Reporter, reporter_setters},
     plumbing::{Shared, opaque_debug},
     setting::{Checked, require, require_count, require_time},
 };
@@ -118,17 +118,7 @@ impl<I, E> LoopGuardBuilder<I, E> {
         LoopGuardBuilder { identify, find_error, settings, reporter }
     }
 
-    /// Names the tool in errors and logs.
-    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.reporter.set_name(name.into());
-        self
-    }
-
-    /// Calls `listener` with each [event](crate::event).
-    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.reporter.listen(listener);
-        self
-    }
+    reporter_setters!(reporter);
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<LoopGuardLayer<I, E>> {

@@ -6,7 +6,7 @@ use std::{
     fmt,
     hash::{BuildHasher, RandomState},
     sync::{
-        Arc, LazyLock, Mutex,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -15,7 +15,7 @@ use std::{
 use papaya::{Equivalent, LocalGuard};
 use tokio::time::Instant;
 
-use super::lock;
+use super::{Mutex, lock};
 use crate::setting::{Checked, require_count, require_time};
 
 /// A longer key is stored as its start and a hash, so that a caller cannot choose its size.

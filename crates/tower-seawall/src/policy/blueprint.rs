@@ -220,6 +220,13 @@ impl Blueprint {
         retry
     }
 
+    /// The limit on each attempt. The default gives way to the total if the call goes only once.
+    #[inline(always)]
+    pub(super) fn attempt_for(&self, is_idempotent: impl FnOnce() -> bool) -> Option<TimeLimit> {
+        let goes_once = || self.retry.plan.max_attempts == 1 || !is_idempotent();
+        self.attempt.filter(|attempt| !(attempt.is_default && self.total.is_some() && goes_once()))
+    }
+
     pub(super) fn name(&self) -> &Arc<str> {
         &self.breaker.name
     }

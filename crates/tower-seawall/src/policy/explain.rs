@@ -105,10 +105,8 @@ impl Blueprint {
         [self.total.map(|total| total.limit), self.deadline].into_iter().flatten().min()
     }
 
-    /// The limit on each attempt. The default gives way to the total where there is no retry.
     fn attempt_limit(&self) -> Option<Duration> {
-        let gives_way = self.retries() == 0 && self.total.is_some();
-        self.attempt.filter(|attempt| !(attempt.is_default && gives_way)).map(|it| it.limit)
+        self.attempt_for(|| true).map(|attempt| attempt.limit)
     }
 
     /// The longest that an attempt waits for a token and a slot.

@@ -11,16 +11,13 @@ use crate::{
 
 /// A [protocol](crate::protocol) that a [`Policy`](crate::Policy) can use.
 pub trait Form: Protocol {
-    #[doc(hidden)]
     const FAMILY: Family = Family::Plain;
 
     /// This protocol with a policy's and a route's additions.
-    #[doc(hidden)]
     fn tuned(&self, _tuning: &Tuning, _idempotent: Option<bool>) -> Self {
         self.clone()
     }
 
-    #[doc(hidden)]
     fn replay_bytes(&self) -> usize {
         usize::MAX
     }
@@ -33,22 +30,18 @@ pub trait Form: Protocol {
     note = "for HTTP or gRPC, turn on the client's feature (`reqwest`, `axum`, `tonic`), or wrap the body in `tower_seawall::http::RequestBody`"
 )]
 pub trait FormRequest<Req>: Form + Repeat<Req> {
-    #[doc(hidden)]
     fn method_and_path(_request: &Req) -> Option<(&str, &str)> {
         None
     }
 
-    #[doc(hidden)]
     fn named_policy(_request: &Req) -> Option<&str> {
         None
     }
 
-    #[doc(hidden)]
     fn host(_request: &Req) -> Option<(&str, Option<u16>)> {
         None
     }
 
-    #[doc(hidden)]
     fn watch_upload(_request: &mut Req, _upload: impl FnOnce() -> Arc<Upload>) -> usize {
         0
     }
@@ -57,7 +50,6 @@ pub trait FormRequest<Req>: Form + Repeat<Req> {
 /// A [`Form`] that takes responses of type `Res`.
 pub trait FormResponse<Res>: Form + Classify<Res> {
     /// The HTTP status or gRPC code in the head.
-    #[doc(hidden)]
     fn status(_response: &Res) -> Option<u16> {
         None
     }

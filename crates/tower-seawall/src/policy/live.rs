@@ -130,10 +130,7 @@ impl<P: Form> Table<P> {
     }
 }
 
-#[cfg_attr(
-    not(feature = "metrics"),
-    expect(unused_variables, clippy::extra_unused_type_parameters)
-)]
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 fn monitor<P: Form>(policy: &Policy, side: Side, audience: &Arc<Audience>) -> Arc<Monitor> {
     Arc::new(Monitor {
         name: policy.name.clone(),

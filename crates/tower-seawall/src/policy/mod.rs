@@ -52,6 +52,7 @@ mod time_limits;
 #[cfg(feature = "http")]
 mod wire;
 
+use self::form::{Form, FormRequest, FormResponse};
 #[cfg(feature = "metrics")]
 pub(crate) use self::measure::{Attempt, Family, Outcome};
 #[cfg(feature = "http")]
@@ -59,7 +60,6 @@ pub use self::wire::UsePolicy;
 #[cfg(feature = "config")]
 pub use self::{explain::Explanation, file::FileError};
 pub use self::{
-    form::{Form, FormRequest, FormResponse},
     latency::NoSuggestion,
     layer::PolicyLayer,
     registry::{PolicyEvent, Registry},

@@ -36,10 +36,8 @@ pub(super) fn time_limits<P: FormRequest<Req>, Req>(
     now: Moment,
 ) -> (TimeoutLayer<P>, Total) {
     let Target { protocol, blueprint, .. } = target;
-    let goes_once = || blueprint.retry.plan.max_attempts == 1 || !protocol.is_idempotent(request);
+    let attempt = blueprint.attempt_for(|| protocol.is_idempotent(request));
     let total = blueprint.total;
-    let attempt =
-        blueprint.attempt.filter(|attempt| !(attempt.is_default && total.is_some() && goes_once()));
 
     let mut upload = None;
     let in_memory = P::watch_upload(request, || {

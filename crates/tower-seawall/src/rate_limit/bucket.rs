@@ -1,13 +1,6 @@
 //! One quota's tokens, and the line for them.
 
-use std::{
-    num::NonZeroU32,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use futures_core::future::BoxFuture;
 use governor::{
@@ -22,7 +15,11 @@ use super::Rate;
 use crate::{
     Error, ErrorKind,
     event::Reporter,
-    plumbing::{FOREVER, opaque_debug},
+    plumbing::{
+        FOREVER,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        opaque_debug,
+    },
 };
 
 /// tokio's clock, as the time since a bucket was made.

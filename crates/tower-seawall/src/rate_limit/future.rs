@@ -73,7 +73,8 @@ where
             *this.turn = None;
             admitted.map_err(|rejection| protocol.explain(rejection))?;
         }
-        let outcome = ready!(this.stated.join(|| this.attempt.poll(cx, protocol)));
+        let _guard = this.stated.enter();
+        let outcome = ready!(this.attempt.poll(cx, protocol));
         if let Some(bucket) = this.pauses
             && let Some(hint) = protocol.classify(outcome.as_ref()).hint
         {

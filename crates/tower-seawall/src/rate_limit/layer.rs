@@ -7,7 +7,7 @@ use tower_layer::Layer;
 use super::{Rate, RateLimit, bucket::Bucket};
 use crate::{
     OnError, Standard,
-    event::{Event, Reporter},
+    event::{Reporter, reporter_setters},
     plumbing::{
         Shared,
         keyed::{Factory, Key, KeyLimits, Keyed},
@@ -131,17 +131,7 @@ impl<P, W, K> RateLimitBuilder<P, W, K> {
         self
     }
 
-    /// Names the dependency in errors and logs.
-    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.settings.reporter.set_name(name.into());
-        self
-    }
-
-    /// Calls `listener` with each [event](crate::event).
-    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.settings.reporter.listen(listener);
-        self
-    }
+    reporter_setters!(settings.reporter);
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<RateLimitLayer<P, W, K>> {

@@ -22,11 +22,13 @@
 mod bucket;
 mod future;
 mod layer;
+#[cfg(feature = "policy")]
+mod metered;
 mod rate;
 mod service;
 
 #[cfg(feature = "policy")]
-pub(crate) use self::{bucket::Bucket, layer::Cost, service::Metered};
+pub(crate) use self::{bucket::Bucket, layer::Cost, metered::Metered};
 pub use self::{
     future::ResponseFuture,
     layer::{RateLimitBuilder, RateLimitLayer},

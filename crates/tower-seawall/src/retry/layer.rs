@@ -1,6 +1,6 @@
 //! The retry layer and its builder.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use rand::SeedableRng;
 use tower_layer::Layer;
@@ -8,7 +8,7 @@ use tower_layer::Layer;
 use super::{Backoff, Budget, BudgetBuilder, Retry, plan::Plan, standby::Supply};
 use crate::{
     OnError,
-    event::{Event, Level, Reporter},
+    event::{Level, Reporter, reporter_setters},
     plumbing::{self, Mutex, Random, Shared, lock},
     protocol::Protocol,
     setting::{Checked, require_count},
@@ -139,17 +139,7 @@ impl<P> RetryBuilder<P> {
         self
     }
 
-    /// Names the dependency in errors and logs.
-    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.reporter.set_name(name.into());
-        self
-    }
-
-    /// Calls `listener` with each [event](crate::event).
-    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.reporter.listen(listener);
-        self
-    }
+    reporter_setters!(reporter);
 
     /// Makes the jitter repeatable, for tests.
     pub fn seed(mut self, seed: u64) -> Self {

@@ -13,14 +13,11 @@ use http_body::Body;
 use pin_project::pin_project;
 use tower_service::Service;
 
-use super::{
-    Respond, Server, ServerBody, ServerLayer,
-    respond::{Cause, log},
-};
+use super::{Respond, Server, ServerBody, ServerLayer};
 use crate::{
-    BoxError, Error,
+    BoxError,
     context::{Limits, Mark},
-    http::{GaveUp, ResponseBody},
+    http::ResponseBody,
     plumbing::{
         clock::{Moment, Span},
         opaque_debug,
@@ -53,6 +50,7 @@ where
         let (layer, mut mark) = (layer.clone(), Mark::CLEAR);
         let (left, refusal) = match layer.protocol.callers_time(request.headers()) {
             Ok(left) => (left, None),
+            // With no time left, the handler is never called.
             Err(header) => (Some(Duration::ZERO), Some(Box::new(layer.protocol.malformed(header)))),
         };
         let (protocol, idle) = (layer.protocol.clone(), Idle(Some(Span::UNLIMITED)));
@@ -85,48 +83,12 @@ where
             this.work.poll(cx)
         };
         let (layer, is_marked) = (&*this.layer, this.mark.is_set());
+        // Only an extension can carry a handler's error, or say that a layer gave up.
         let is_plain =
             matches!(&poll, Poll::Ready(Ok(response)) if response.extensions().is_empty());
         Poll::Ready(Ok(match ready!(poll) {
             Ok(response) if is_plain && !is_marked => layer.pass(response),
             outcome => layer.answer(outcome, is_marked),
         }))
-    }
-}
-
-type Handled<B, P> = Response<ResponseBody<B, P, BodyWatch>>;
-
-impl<P: Respond> ServerLayer<P> {
-    #[inline(always)]
-    fn pass<B>(&self, response: Handled<B, P>) -> Response<ServerBody<B, P>> {
-        response.map(ServerBody::passed)
-    }
-
-    /// The response to an outcome that may be a failure, or need to say "do not retry".
-    fn answer<B>(
-        &self,
-        outcome: Result<Handled<B, P>, Error>,
-        is_marked: bool,
-    ) -> Response<ServerBody<B, P>> {
-        let custom = |error: &Error| self.responder.as_ref()?(error);
-        let (response, gave_up) = match outcome {
-            Ok(response) => {
-                let gave_up = response.extensions().get::<GaveUp>().is_some();
-                match response.extensions().get().and_then(|Cause(error)| custom(error)) {
-                    Some(replaced) => (replaced.map(ServerBody::own), gave_up),
-                    None => (self.pass(response), gave_up),
-                }
-            }
-            Err(error) => {
-                log(&error);
-                let response = custom(&error).unwrap_or_else(|| self.protocol.respond(&error));
-                (response.map(ServerBody::own), error.gave_up())
-            }
-        };
-        let (mut head, body) = response.into_parts();
-        if self.signals_give_up && (gave_up || is_marked) {
-            self.protocol.forbid_retry(&mut head);
-        }
-        Response::from_parts(head, body)
     }
 }

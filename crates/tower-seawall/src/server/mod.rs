@@ -38,6 +38,7 @@
 //! or met an open breaker. That is `x-should-retry: false` or `grpc-retry-pushback-ms: -1`, and it is
 //! why five services with three attempts each make 3 calls and not 243.
 
+mod answer;
 mod body;
 mod future;
 #[cfg(feature = "grpc")]
@@ -46,9 +47,9 @@ mod http;
 mod layer;
 mod respond;
 
+use self::respond::Respond;
 pub use self::{
     body::ServerBody,
     future::ResponseFuture,
     layer::{Server, ServerLayer},
-    respond::Respond,
 };
