@@ -74,3 +74,48 @@ impl Upload {
         (restart + limit).max(deadline)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use testbed::secs;
+    use tokio::time::advance;
+
+    use super::*;
+
+    fn upload(attempt: Option<Duration>, pace: Option<(Moment, Duration)>) -> Upload {
+        let (attempt, total) = (attempt.map(Span::from), Some(secs(30).into()));
+        Upload::new(Restarts { attempt, total, repeatable_bytes: 100, pace })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn progress_restarts_each_limit_until_the_request_cannot_be_repeated() {
+        let (start, upload) = (Moment::now(), upload(Some(secs(10)), None));
+        let limits = || [upload.extend_attempt(start), upload.extend_total(start)];
+        assert_eq!(limits(), [start; 2]);
+        advance(secs(5)).await;
+        upload.note_sent(100);
+        assert_eq!(limits(), [start + secs(15), start + secs(35)]);
+        assert_eq!(upload.extend_total(start + secs(99)), start + secs(99));
+        upload.note_sent(1);
+        assert_eq!(limits(), [Moment::NEVER, start + secs(35)]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn exact_limit_never_moves_and_a_trickle_earns_only_its_pace() {
+        let start = Moment::now();
+        let upload = upload(None, Some((start, secs(1))));
+        advance(secs(500)).await;
+        upload.note_sent(200);
+        assert_eq!(upload.extend_attempt(start), start);
+        assert_eq!(upload.extend_total(start), start + secs(230));
+    }
+
+    #[test]
+    fn caller_is_waited_for_only_while_the_body_is_starved() {
+        let upload = upload(None, None);
+        for is_starved in [true, false] {
+            upload.note_starved(is_starved);
+            assert_eq!(upload.is_waiting_for_the_caller(), is_starved);
+        }
+    }
+}
