@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::SeqCst},
     },
+    task::{Context, Poll},
 };
 
 use futures_util::{FutureExt, future::join_all};
@@ -232,4 +233,43 @@ async fn every_layer_runs_under_spawn_around_a_service_whose_error_is_boxed() {
         spawned!(fallback).value,
     ];
     assert_eq!(answers, [7; 8]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn call_that_is_too_late_reserves_nothing_in_the_inner_service() {
+    let inner = tower::limit::ConcurrencyLimit::new(Script::new([Step::OK]), 1);
+    let mut late = breaker_after(9).layer(inner);
+    let mut other = late.clone();
+    let refused = tower_seawall::context::with_deadline(secs(0), async { late.call(()).await });
+    assert!(refused.await.unwrap_err().is_rejection());
+    assert_eq!(tokio::time::timeout(secs(1), other.call(())).await.unwrap().unwrap(), 1);
+}
+
+#[tokio::test]
+async fn instance_that_failed_its_readiness_is_not_used_again() {
+    /// It is broken for good, and its clones are not.
+    struct Broken(bool);
+
+    impl Clone for Broken {
+        fn clone(&self) -> Self {
+            Self(false)
+        }
+    }
+
+    impl Service<()> for Broken {
+        type Response = ();
+        type Error = &'static str;
+        type Future = std::future::Ready<Result<(), Self::Error>>;
+
+        fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+            Poll::Ready(if self.0 { Err("closed") } else { Ok(()) })
+        }
+
+        fn call(&mut self, (): ()) -> Self::Future {
+            std::future::ready(Ok(()))
+        }
+    }
+
+    let mut service = RetryLayer::on_error().layer(Broken(true));
+    assert_eq!([service.call(()).await.is_ok(), service.call(()).await.is_ok()], [false, true]);
 }

@@ -267,3 +267,14 @@ async fn call_is_retried_after_its_service_is_gone_and_then_frees_the_inner_one(
     assert_eq!(tokio::spawn(call).await.unwrap().unwrap(), 2);
     assert_eq!(std::sync::Arc::strong_count(&witness), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn retries_of_one_call_go_to_one_instance() {
+    let mut calls = 0;
+    let counts_its_own = tower::service_fn(move |()| {
+        calls += 1;
+        std::future::ready(if calls < 2 { Err("too soon") } else { Ok(calls) })
+    });
+    let service = RetryLayer::on_error().layer(counts_its_own);
+    assert_eq!(service.clone().call(()).await.unwrap(), 2);
+}

@@ -167,3 +167,17 @@ async fn timer_of_another_runtime_is_not_reused_within_one_blocking_task() {
     });
     assert_eq!(kind(outcome.await.unwrap()), Some(ErrorKind::Timeout));
 }
+
+#[tokio::test]
+async fn timer_of_an_undriven_runtime_is_not_reused_under_the_same_waker() {
+    let outcome = tokio::task::spawn_blocking(|| {
+        let idle = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let active = tokio::runtime::Runtime::new().unwrap();
+        let waits_once = || testbed::WaitOnce::new(io::Result::Ok(()), true);
+        idle.handle().block_on(TimeoutLayer::new(ms(10)).run(waits_once)).ok();
+        active.block_on(
+            TimeoutLayer::new(ms(20)).run(|| tokio::time::sleep(secs(10)).map(io::Result::Ok)),
+        )
+    });
+    assert_eq!(kind(outcome.await.unwrap()), Some(ErrorKind::Timeout));
+}

@@ -94,3 +94,14 @@ fn every_attempt_reads_the_same_body_or_fails() {
         },
     );
 }
+
+#[test]
+fn body_past_the_limit_stays_ended() {
+    let chunks = futures_util::stream::unfold(0, async |sent| {
+        (sent < 9).then(|| (std::io::Result::Ok(vec![0; 10]), sent + 1))
+    });
+    let mut body = axum::body::Body::from_stream(chunks);
+    let _spare = body.keep(15);
+    let frames = (0..12).filter_map(|_| body.frame().now_or_never().unwrap());
+    assert_eq!((frames.count(), body.is_end_stream()), (9, true));
+}

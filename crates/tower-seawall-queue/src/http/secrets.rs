@@ -38,8 +38,8 @@ const FIELD_ENDINGS: &[&str] = &[
     "token",
 ];
 
-/// An error quotes the name, so a longer run of bytes is not taken for one.
-const LONGEST_NAME: usize = 128;
+/// How much of the end of a field's name an error quotes.
+const LONGEST_NAME: usize = 64;
 
 /// The built-in rules, and the names that the user has ruled on.
 #[derive(Clone, Debug, Default)]
@@ -76,12 +76,10 @@ impl Secrets {
         }
         let form = form_urlencoded::parse(body);
         let parts = part_names(body).map(|name| (String::from_utf8_lossy(name), "unread".into()));
-        // Any text parses as a form, and a name with spaces is a piece of that text.
-        let is_name =
-            |name: &str| name.len() <= LONGEST_NAME && !name.contains(char::is_whitespace);
-        let mut fields = form.chain(parts).filter(|(name, _)| is_name(name.trim_start()));
-        let (name, _) = fields.find(|(name, value)| self.is_field(name.trim_start(), value))?;
-        Some(name.trim_start().to_owned())
+        let (name, _) = form.chain(parts).find(|(name, value)| self.is_field(name, value))?;
+        // Any text parses as a form, so this may be a long piece of the body.
+        let excess = name.chars().count().saturating_sub(LONGEST_NAME);
+        Some(name.chars().skip(excess).collect::<String>().trim().to_owned())
     }
 
     fn field_in_json<'a>(&self, json: &'a Value) -> Option<&'a str> {
@@ -219,6 +217,12 @@ mod tests {
             assert_eq!(field_in(body).as_deref(), Some("password"), "{body}");
         }
         let upload = part(r#"Content-Disposition: form-data; name="file"; filename="token""#);
-        assert_eq!([field_in(&upload), field_in("so the token=x is spent")], [None, None]);
+        assert_eq!(field_in(&upload), None);
+        for body in
+            ["API+Key=k", "a=1&API%20Key=k", &part(r#"Content-Disposition: a; name="API Key""#)]
+        {
+            assert_eq!(field_in(body).as_deref(), Some("API Key"), "{body}");
+        }
+        assert_eq!(field_in(&format!("{}token=t", "é".repeat(999))).unwrap().chars().count(), 64);
     }
 }

@@ -62,7 +62,7 @@ pub use self::{
     body::ResponseBody,
     fallback::FallbackBody,
     message::{
-        HttpRequest, HttpResponse, Idempotent, RepeatableRequest, RequestHead, ResponseHead,
+        HttpRequest, HttpResponse, Idempotent, RepeatableRequest, RequestHead, ResponseHead, Wire,
     },
     protocol::Http,
     replay::{RepeatableBody, RequestBody},
@@ -77,5 +77,4 @@ pub(crate) use self::{
 pub(crate) use self::{
     classify::{GaveUp, SHOULD_RETRY, is_failure},
     layers::protocol_forms,
-    message::Wire,
 };

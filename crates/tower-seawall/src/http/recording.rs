@@ -185,10 +185,8 @@ where
     type Error = BoxError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
-        if let Some(source) = &mut self.own {
-            return Pin::new(source).poll_frame(cx).map_err(Into::into);
-        }
-        let mut source = match self.next_on_tape(cx.waker()) {
+        let is_own = self.own.is_some();
+        let mut source = match self.own.take().map_or_else(|| self.next_on_tape(cx.waker()), Err) {
             Ok(next) => return next,
             Err(source) => source,
         };
@@ -199,6 +197,10 @@ where
             Poll::Ready(None) => Source::Ended,
             Poll::Ready(Some(Ok(frame))) if frame.is_trailers() || source.is_end_stream() => {
                 Source::Ended
+            }
+            _ if is_own => {
+                self.own = Some(source);
+                return next;
             }
             _ => Source::Here(source),
         };

@@ -60,19 +60,20 @@ impl Alarm {
             relay: Arc::default(),
             wakes: None,
             runtime: Handle::current().id(),
-            task: task::try_id(),
+            task: task_on_a_worker(),
             on_real_clock: true,
         }
     }
 
     /// Asking for the runtime writes to memory that all threads share, so the last task to ask is
-    /// taken to be there still. Its id is not enough: a blocking task can enter one runtime after another.
+    /// taken to be there still, for as long as it has the same waker.
     #[inline]
     pub(super) fn serves_this_runtime(&mut self, waker: &Waker) -> bool {
-        let (known, task) = (self.task, task::try_id());
-        self.task = task;
-        (task.is_some() && task == known && self.wakes == Address::of(waker))
-            || self.runtime == Handle::current().id()
+        if self.task.is_some() && self.task == task::try_id() && self.wakes == Address::of(waker) {
+            return true;
+        }
+        self.task = task_on_a_worker();
+        self.runtime == Handle::current().id()
     }
 
     #[inline]
@@ -130,4 +131,9 @@ impl Alarm {
         // Unconstrained, or a task that has spent its budget would leave the sleep unregistered.
         Pin::new(&mut unconstrained(sleep)).poll(&mut Context::from_waker(&relay))
     }
+}
+
+/// Off a worker, a blocking task can enter one runtime after another, all with its thread's waker.
+fn task_on_a_worker() -> Option<task::Id> {
+    runtime::worker_index().and(task::try_id())
 }

@@ -51,13 +51,21 @@ where
 {
     /// Calls `service` now if it is ready, which it nearly always is.
     #[inline(always)]
-    pub(crate) fn now(service: &mut S, request: Req, protocol: &impl Inspect<Req>) -> Self
+    pub(crate) fn now(service: &mut S, mut request: Req, protocol: &impl Inspect<Req>) -> Self
     where
         S: Clone,
     {
+        // Before readiness, which may reserve something that only a call gives back.
+        if !advertise_deadline(&mut request, protocol) {
+            return Self::too_late();
+        }
         match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Ok(())) => Self::call(service, request, protocol),
-            Poll::Ready(Err(error)) => Self::refused(Error::new(error).unready()),
+            Poll::Ready(Ok(())) => Self::call(service, request),
+            Poll::Ready(Err(error)) => {
+                // By Tower's contract, that instance must not be used again.
+                *service = service.clone();
+                Self::refused(Error::new(error).unready())
+            }
             Poll::Pending => {
                 // The polled instance may hold a place in a queue, so it is the one that waits.
                 let fresh = service.clone();
@@ -81,17 +89,7 @@ where
     }
 
     #[inline(always)]
-    fn call(service: &mut S, mut request: Req, protocol: &impl Inspect<Req>) -> Self {
-        let deadline = Limits::current().whole_call();
-        if !deadline.is_never() {
-            let left = deadline.since(Moment::now());
-            if left.is_zero() {
-                return Self::too_late();
-            }
-            if protocol.time_left(&request).is_none_or(|stated| stated > left) {
-                protocol.advertise(&mut request, left);
-            }
-        }
+    fn call(service: &mut S, request: Req) -> Self {
         REACHED_A_LAYER.set(false);
         let future = service.call(request);
         let is_layer = REACHED_A_LAYER.replace(true);
@@ -138,18 +136,31 @@ where
             ready!(service.poll_ready(cx))
                 .map_err(|error| protocol.explain(Error::new(error).unready()))?;
         }
-        let next = match self.as_mut().project_replace(Self::Done) {
-            Owned::Waiting(..) if context::is_out_of_time() => Self::too_late(),
-            Owned::Waiting(mut service, request) => Self::call(&mut service, request, protocol),
+        let (mut service, mut request) = match self.as_mut().project_replace(Self::Done) {
+            Owned::Waiting(service, request) => (service, request),
             Owned::Refused(error) => return Poll::Ready(Err(protocol.explain(error))),
             Owned::Running(..) | Owned::Done => {
                 panic!("a response future was polled after it ended")
             }
         };
-        if let Self::Refused(error) = next {
-            return Poll::Ready(Err(protocol.explain(error)));
+        if context::is_out_of_time() || !advertise_deadline(&mut request, protocol) {
+            return Poll::Ready(Err(protocol.explain(Error::rejection(ErrorKind::Timeout, None))));
         }
-        self.set(next);
+        self.set(Self::call(&mut service, request));
         Poll::Ready(Ok(()))
     }
+}
+
+/// Writes the whole-call deadline into the request, if there is one. Says whether any time is left.
+#[inline(always)]
+fn advertise_deadline<Req>(request: &mut Req, protocol: &impl Inspect<Req>) -> bool {
+    let deadline = Limits::current().whole_call();
+    if deadline.is_never() {
+        return true;
+    }
+    let left = deadline.since(Moment::now());
+    if protocol.time_left(request).is_none_or(|stated| stated > left) {
+        protocol.advertise(request, left);
+    }
+    !left.is_zero()
 }

@@ -123,7 +123,7 @@ where
     #[cold]
     fn resend(&mut self, request: Req, mut attempt: Pin<&mut Dispatch<S, Req, S::Future>>) {
         self.scope.mark = Mark::CLEAR;
-        let send = || Dispatch::now(&mut self.standby.service(), request, &self.protocol);
+        let send = || Dispatch::now(self.standby.for_a_retry(), request, &self.protocol);
         attempt.set(self.scope.run(send));
     }
 

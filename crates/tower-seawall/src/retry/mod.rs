@@ -17,6 +17,9 @@
 //! [protocol](crate::protocol) says may pass and is safe to repeat, and never one of our own
 //! rejections. It never sleeps past a deadline. When it stops, the caller gets the last real
 //! response or error, marked so that no retry further out multiplies the load.
+//!
+//! A call's retries go to a clone of the inner service that may date from before the call. State that
+//! they must share with the first attempt, such as the endpoint to try next, belongs behind an `Arc`.
 
 mod backoff;
 #[cfg(feature = "config")]

@@ -94,12 +94,12 @@ impl<S: Clone> Standby<S> {
         }
     }
 
-    pub(super) fn service(&self) -> S {
-        match self {
-            Self::Own(service, _) => service.clone(),
-            Self::Shared(reserve) => {
-                reserve.service.lock().unwrap_or_else(PoisonError::into_inner).clone()
-            }
+    /// The service for a retry. All the retries of one call go to the same instance.
+    pub(super) fn for_a_retry(&mut self) -> &mut S {
+        if let Self::Shared(reserve) = self {
+            let service = reserve.service.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            *self = Self::Own(service, reserve.core.clone());
         }
+        self.own().expect("it has just been given one")
     }
 }
