@@ -1,5 +1,7 @@
 //! The figures that a run yields.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 /// What a metric is measured in.
@@ -9,6 +11,11 @@ pub(crate) enum Unit {
     Ratio,
     Share,
     Seconds,
+}
+
+/// A time as a figure or a bound. Both are rounded alike, so that equal times compare equal.
+pub(crate) fn seconds(time: Duration) -> f64 {
+    time.as_millis() as f64 / 1e3
 }
 
 macro_rules! metrics {

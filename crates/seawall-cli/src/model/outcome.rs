@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{Timeline, tally::Calls, world::State};
 use crate::{
     Case, Metric,
+    metric::seconds,
     scenario::{Capacity, Pace},
 };
 
@@ -94,11 +95,6 @@ fn time_to_recover(case: &Case, calls: &Calls) -> Option<f64> {
     } else {
         f64::INFINITY
     })
-}
-
-/// Rounded as an expectation's time is, so that equal times compare equal.
-fn seconds(time: Duration) -> f64 {
-    time.as_millis() as f64 / 1e3
 }
 
 impl Calls {

@@ -46,8 +46,9 @@ impl Case {
         let policy = strategy.policy(self);
         let stack = |inner, place: Place<'_>| match &policy {
             None => inner,
-            Some(policy) if strategy == Strategy::Policy => place.protect(inner, policy),
-            Some(policy) if place.is_inner => oblivious(place.protect(inner, policy)),
+            Some(policy) if place.is_inner && strategy != Strategy::Policy => {
+                oblivious(place.protect(inner, policy))
+            }
             Some(policy) => place.protect(inner, policy),
         };
         let runtime =

@@ -42,9 +42,7 @@ fn draw_into(svg: &mut String, compared: &Compared<'_>) -> Drawn {
 
     let (top, mut rest) = picture.split_vertically(LEGEND_HEIGHT);
     legend(&top)?;
-    // One scale for all rows, or a storm and a trickle would look alike.
-    let top_load = peak(outcomes().flat_map(|(_, it)| &it.timeline.load));
-    let top_successes = peak(outcomes().flat_map(|(_, it)| &it.timeline.successes));
+    let (top_load, top_successes) = compared.peaks();
     for (strategy, outcome) in outcomes() {
         let (row, below) = rest.split_vertically(height(outcome));
         let (rates, breaker) = row.split_vertically(ROW_HEIGHT);

@@ -25,6 +25,13 @@ impl Compared<'_> {
     fn describe_policy(&self) -> String {
         format!("The policy under test is {:?}.", self.case.policy.name())
     }
+
+    /// The highest load and the most successes of any strategy. All rows share that scale, or a storm
+    /// and a trickle would look alike.
+    fn peaks(&self) -> (f64, f64) {
+        let timelines = || self.strategies.values().map(|runs| &runs.first.timeline);
+        (peak(timelines().flat_map(|it| &it.load)), peak(timelines().flat_map(|it| &it.successes)))
+    }
 }
 
 fn peak<'a>(values: impl IntoIterator<Item = &'a f64>) -> f64 {

@@ -39,14 +39,13 @@ fn figures(compared: &Compared<'_>) -> Table {
 }
 
 fn charts(compared: &Compared<'_>) -> Table {
-    let timelines = || compared.strategies.iter().map(|(it, runs)| (it, &runs.first.timeline));
-    let top_load = peak(timelines().flat_map(|(_, timeline)| &timeline.load));
-    let top_successes = peak(timelines().flat_map(|(_, timeline)| &timeline.successes));
+    let (top_load, top_successes) = compared.peaks();
 
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.set_header(["", "", &format!("0 to {:?}", compared.case.duration), "peak a second"]);
-    for (strategy, timeline) in timelines() {
+    for (strategy, runs) in &compared.strategies {
+        let timeline = &runs.first.timeline;
         let row = |first: &str, name: &str, series: &[f64], top| {
             let peak = Metric::Goodput.show(peak(series).round());
             [first.to_owned(), name.to_owned(), spark(series, top), peak]

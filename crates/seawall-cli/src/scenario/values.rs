@@ -9,6 +9,8 @@ use serde::{
 use toml::Value;
 use tower_seawall::{Policies, Policy};
 
+use crate::metric::seconds;
+
 const LONGEST_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 fn refuse<T>(value: &Value, advice: impl std::fmt::Display) -> Result<T, String> {
@@ -106,7 +108,7 @@ impl TryFrom<Value> for Amount {
         match (value.as_str(), number(&value)) {
             (Some("never"), _) => Ok(Self { value: f64::INFINITY, is_time: true }),
             (Some(_), _) => <Time>::try_from(value)
-                .map(|Time(time)| Self { value: time.as_millis() as f64 / 1e3, is_time: true }),
+                .map(|Time(time)| Self { value: seconds(time), is_time: true }),
             (_, Some(value)) if value.is_finite() && value >= 0.0 => {
                 Ok(Self { value, is_time: false })
             }
