@@ -103,8 +103,10 @@ impl Secrets {
     }
 
     fn is_field(&self, name: &str, value: &str) -> bool {
-        let squashed = squash(name);
-        let looks_secret = || FIELD_ENDINGS.iter().any(|ending| squashed.ends_with(ending));
+        let looks_secret = || {
+            let squashed = squash(name);
+            FIELD_ENDINGS.iter().any(|ending| squashed.ends_with(ending))
+        };
         !value.is_empty() && self.ruling(name).unwrap_or_else(looks_secret)
     }
 

@@ -91,13 +91,11 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
+    use testbed::ms;
+
     use super::*;
 
     const LONG: Duration = Duration::from_secs(60);
-
-    fn ms(millis: u64) -> Duration {
-        Duration::from_millis(millis)
-    }
 
     /// That many rounds of one answer at each latency, and then the overloads.
     fn tally(rounds: usize, latencies: &[u64], overloads: usize) -> Tally {

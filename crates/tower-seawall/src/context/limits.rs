@@ -156,6 +156,5 @@ impl Stated {
 
 /// Whether either deadline of the current call has passed.
 pub(crate) fn is_out_of_time() -> bool {
-    let earliest = Limits::current().earliest();
-    !earliest.is_never() && Moment::now() >= earliest
+    Limits::current().earliest().has_passed()
 }

@@ -28,7 +28,6 @@ pub struct ResponseFuture<S, P, Req, F, Spare, Res> {
     second: Option<Pin<Box<Dispatch<S, Req, F>>>>,
     /// The failure of one attempt, while the other is still running.
     failure: Option<Box<Result<Res, Error>>>,
-    first_has_ended: bool,
     standby: Option<Standby<S, Spare>>,
     call: Option<Call>,
     /// Its mark passes outward only if the call fails, so that a loser marks nothing.
@@ -71,16 +70,7 @@ where
         let mut scope = Scope::of(&request, protocol);
         let first = scope.run(|| Dispatch::now(inner, request, protocol));
         let protocol = protocol.clone();
-        Self {
-            first,
-            second: None,
-            failure: None,
-            first_has_ended: false,
-            standby,
-            call,
-            scope,
-            protocol,
-        }
+        Self { first, second: None, failure: None, standby, call, scope, protocol }
     }
 
     /// Sends the second attempt when it is due. Is ready if it has just been sent.
@@ -126,10 +116,9 @@ where
         let mut this = self.project();
         let protocol = &*this.protocol;
         let poll_both = || {
-            if !*this.first_has_ended
+            if !this.first.is_done()
                 && let Poll::Ready(outcome) = this.first.as_mut().poll(cx, protocol)
             {
-                *this.first_has_ended = true;
                 this.first.set(Dispatch::Done);
                 return Poll::Ready((outcome, false));
             }
@@ -182,7 +171,7 @@ where
             if let Some(call) = this.call.as_ref().filter(|_| was_refused) {
                 call.core.refund();
             }
-            if !is_good && (!*this.first_has_ended || this.second.is_some()) {
+            if !is_good && (!this.first.is_done() || this.second.is_some()) {
                 *this.failure = (!was_refused).then(|| Box::new(outcome));
                 continue;
             }

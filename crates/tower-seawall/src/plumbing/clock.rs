@@ -41,6 +41,12 @@ impl Moment {
         self == Self::NEVER
     }
 
+    /// Reads the clock only if there is a moment to compare it with.
+    #[inline]
+    pub(crate) fn has_passed(self) -> bool {
+        !self.is_never() && Self::now() >= self
+    }
+
     /// The time from `earlier`, or zero if that is later.
     #[inline]
     pub(crate) fn since(self, earlier: Self) -> Duration {

@@ -101,6 +101,10 @@ where
         Self::refused(Error::rejection(ErrorKind::Timeout, None))
     }
 
+    pub(crate) fn is_done(&self) -> bool {
+        matches!(self, Self::Done)
+    }
+
     #[inline(always)]
     pub(crate) fn poll<P: Inspect<Req>>(
         mut self: Pin<&mut Self>,

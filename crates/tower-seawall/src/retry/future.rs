@@ -186,7 +186,6 @@ where
         };
         let planned = core.plan.permit(&mut progress, failure).and_then(|()| {
             let (now, deadline) = (Instant::now(), self.scope.stated.joined().earliest());
-            let deadline = (!deadline.is_never()).then(|| deadline.instant());
             let delay = core.plan.pay(&mut progress, verdict.hint, deadline, now, &mut random)?;
             Ok((now, delay))
         });

@@ -6,7 +6,11 @@ use rand::Rng;
 use tokio::time::Instant;
 
 use super::{Backoff, Budget};
-use crate::{Hint, Resend, Verdict, event::NoRetry, plumbing::after};
+use crate::{
+    Hint, Resend, Verdict,
+    event::NoRetry,
+    plumbing::{after, clock::Moment},
+};
 
 /// A layer's settings.
 #[derive(Clone, Debug)]
@@ -56,12 +60,12 @@ impl Plan {
         &self,
         progress: &mut Progress,
         hint: Option<Hint>,
-        deadline: Option<Instant>,
+        deadline: Moment,
         now: Instant,
         random: &mut impl Rng,
     ) -> Result<Duration, NoRetry> {
         let delay = self.delay(progress, hint, random);
-        unless(deadline.is_some_and(|deadline| after(now, delay) >= deadline), NoRetry::Deadline)?;
+        unless(Moment::from(after(now, delay)) >= deadline, NoRetry::Deadline)?;
         unless(
             self.budget.as_ref().is_some_and(|budget| !budget.withdraw(now)),
             NoRetry::BudgetSpent,

@@ -74,7 +74,7 @@ impl Hold for BodyWatch {
         }
         if let Poll::Ready(frame) = whole.joined().install(|| poll(cx)) {
             self.limits = whole;
-            self.overdue = !whole.earliest().is_never() && Moment::now() >= whole.earliest();
+            self.overdue = whole.earliest().has_passed();
             return Poll::Ready(Ok(frame));
         }
         if self.limits.head.is_never() && self.idle != Span::UNLIMITED {
