@@ -83,6 +83,17 @@ async fn a_failed_write_is_not_answered_with_an_earlier_success() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_write_outdates_the_answer_that_is_kept_and_the_read_that_is_under_way() {
+    let script = Script::new([Step::OK, Step::OK.after(secs(1)), Step::OK, Step::FAIL]);
+    let protocol = OnError::new().idempotent_if(|(verb, _): &(&str, &str)| *verb == "read");
+    let stack =
+        stack!(protocol, Stale::public().by(|(_, record): &(&str, &'static str)| *record), script);
+    call(&stack, ("read", "a")).await.unwrap();
+    tokio::try_join!(call(&stack, ("read", "a")), call(&stack, ("write", "a"))).unwrap();
+    call(&stack, ("read", "a")).await.unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_the_most_recent_entries_are_kept() {
     let script = Script::new([Step::OK]);
     let stack = stack!(OnError::new(), Stale::public().max_entries(10), script);

@@ -32,14 +32,24 @@ macro_rules! rig {
         rig!($stale, obliging().await)
     };
     ($stale:expr, $upstream:expr) => {{
-        let breaker = CircuitBreakerLayer::http("crm");
+        let (breaker, stale) = (CircuitBreakerLayer::http("crm"), $stale.ignore_headers(GIVE));
         let stack = ServiceBuilder::new()
-            .layer(FallbackLayer::builder(Http::new()).stale("stale", $stale).build().unwrap())
+            .layer(FallbackLayer::builder(Http::new()).stale("stale", stale).build().unwrap())
             .layer(breaker.clone())
             .service(client());
         Rig { stack: BoxCloneSyncService::new(stack), breaker, upstream: $upstream }
     }};
 }
+
+const GIVE: [&str; 7] = [
+    "give-age",
+    "give-cache-control",
+    "give-etag",
+    "give-location",
+    "give-set-cookie",
+    "Give-Status",
+    "give-vary",
+];
 
 /// Answers "hit N", with the status and the headers that a request names after `give-`.
 async fn obliging() -> Upstream {
@@ -127,12 +137,88 @@ async fn two_users_never_get_each_others_responses() {
 }
 
 #[tokio::test]
-async fn a_public_key_still_keeps_credentials_apart() {
+async fn callers_who_differ_in_any_header_share_nothing() {
+    for name in ["authorization", "cookie", "x-api-key", "x-account", "baggage", "range"] {
+        let (public, by_token) = (rig!(Stale::public()), rig!(Stale::per_caller(user)));
+        for (rig, is_left_to_the_function) in
+            [(public, false), (by_token, matches!(name, "authorization" | "cookie"))]
+        {
+            let token = ("x-user", "service");
+            rig.get("/", &[token, (name, "ada"), ("traceparent", "1")]).await;
+            let own = [token, (name, "ada"), ("traceparent", "2"), ("if-none-match", "*")];
+            assert_eq!(rig.stale("/", &own).await.unwrap(), "hit 1");
+            for other in
+                [&[token, (name, "bob")][..], &[token], &[token, (name, "ada"), (name, "")]]
+            {
+                assert_eq!(
+                    rig.stale("/", other).await.is_some(),
+                    is_left_to_the_function,
+                    "{name}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_ignored_header_must_match_if_the_response_varies_by_it() {
     let rig = rig!(Stale::public());
-    rig.get("/", &[("authorization", "ada")]).await;
-    assert_eq!(rig.stale("/", &[("authorization", "ada")]).await.unwrap(), "hit 1");
-    assert_eq!(rig.stale("/", &[("authorization", "bob")]).await, None);
-    assert_eq!(rig.stale("/", &[]).await, None);
+    rig.get("/", &[("x-request-id", "1"), ("give-vary", "X-Request-Id")]).await;
+    assert_eq!(rig.stale("/", &[("x-request-id", "1")]).await.unwrap(), "hit 1");
+    assert_eq!(rig.stale("/", &[("x-request-id", "2")]).await, None);
+}
+
+#[tokio::test]
+async fn a_callers_own_answer_is_kept_without_its_cookie() {
+    let (rig, ada) = (rig!(Stale::per_caller(user)), ("x-user", "ada"));
+    rig.get("/", &[ada, ("give-set-cookie", "balancer=7")]).await;
+    rig.breaker.force_open();
+    let stale = rig.open("/", &[ada]).await;
+    assert!(!stale.headers().contains_key("set-cookie"));
+    assert_eq!(stale.text().await.unwrap(), "hit 1");
+}
+
+#[tokio::test]
+async fn a_body_that_is_read_after_a_write_or_a_refusal_is_not_kept() {
+    let (ada, bob) = (("x-user", "ada"), ("x-user", "bob"));
+    for (method, path, by, status, is_kept) in [
+        (Method::DELETE, "/a?v=1", &[ada][..], "204", false),
+        (Method::PATCH, "/a", &[bob], "200", false),
+        (Method::PUT, "/a", &[], "500", false),
+        (Method::POST, "/", &[bob, ("give-location", "/a")], "201", false),
+        (Method::GET, "/a?v=1", &[ada], "403", false),
+        (Method::HEAD, "/a?v=1", &[bob], "404", false),
+        (Method::GET, "/a?v=1", &[bob], "403", true),
+        (Method::GET, "/a?v=2", &[ada], "404", true),
+        (Method::PUT, "/a", &[ada], "503", true),
+        (Method::PUT, "/b", &[ada], "200", true),
+    ] {
+        let (rig, case) = (rig!(Stale::per_caller(user)), format!("{method} {path} {status}"));
+        let unread = rig.open("/a?v=1", &[ada]).await;
+        rig.read(rig.request(method, path, &[by, &[("give-status", status)]].concat())).await;
+        unread.text().await.unwrap();
+        assert_eq!(rig.stale("/a?v=1", &[ada]).await.is_some(), is_kept, "{case}");
+    }
+}
+
+#[tokio::test]
+async fn a_validator_renews_the_answer_that_it_matches_and_removes_any_other() {
+    for (method, status) in [(Method::GET, "304"), (Method::HEAD, "200")] {
+        let rig = rig!(Stale::public());
+        rig.get("/", &[("give-etag", "W/\"v1\""), ("give-age", "100")]).await;
+        let validate = async |tag| {
+            let headers = [("give-etag", tag), ("give-status", status)];
+            rig.read(rig.request(method.clone(), "/", &headers)).await.unwrap();
+        };
+        validate("\"v1\"").await;
+        rig.breaker.force_open();
+        let stale = rig.open("/", &[]).await;
+        assert!(stale.headers()["age"].to_str().unwrap().parse::<u32>().unwrap() < 100);
+        assert_eq!(stale.text().await.unwrap(), "hit 1");
+        rig.breaker.reset();
+        validate("\"v2\"").await;
+        assert_eq!(rig.stale("/", &[]).await, None);
+    }
 }
 
 #[tokio::test]
@@ -156,7 +242,7 @@ async fn what_must_not_be_kept_is_not_and_takes_the_older_answer_with_it() {
         let good = rig.get("/", &[]).await.unwrap();
         assert_eq!(rig.stale("/", &[]).await.unwrap(), good);
         rig.get("/", headers).await.unwrap();
-        assert_eq!(rig.stale("/", headers).await, None, "{headers:?}");
+        assert_eq!(rig.stale("/", &[]).await, None, "{headers:?}");
     }
 }
 

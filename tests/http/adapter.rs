@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use testbed::http::{Upstream, closed_port};
 use tower::{Layer, ServiceExt};
 use tower_seawall::{
-    ErrorKind,
+    ErrorKind, KnownClientLayer,
     http::{Idempotent, ReqwestMiddleware},
 };
 
@@ -67,8 +67,13 @@ async fn reqwests_errors_and_ours_stay_recognisable() {
 }
 
 #[tokio::test]
-async fn post_to_a_closed_port_is_retried_once_redirects_are_off() {
+async fn post_to_a_closed_port_is_retried_once_the_rest_of_the_chain_is_declared_a_client() {
     let layers = Layers::new(tower_seawall::Http::new().redirects_off());
     client(&layers).post(closed_port()).send().await.unwrap_err();
-    assert_eq!(layers.failures(), 3);
+    assert_eq!(layers.failures(), 1);
+
+    let declared = ReqwestMiddleware::new((&layers.retry, &layers.breaker, KnownClientLayer));
+    let client = ClientBuilder::new(reqwest::Client::builder().no_proxy().build().unwrap());
+    client.with(declared).build().post(closed_port()).send().await.unwrap_err();
+    assert_eq!(layers.failures(), 1 + 3);
 }

@@ -169,14 +169,12 @@ async fn idle_limit_runs_from_the_last_chunk_and_counts_from_either_side_of_the_
 }
 
 #[tokio::test(start_paused = true)]
-async fn default_idle_limit_spares_server_sent_events() {
+async fn default_idle_limit_spares_a_stream_of_any_type() {
     let (timeout, body) =
         (TimeoutLayer::http(secs(1)), || Body::from_stream(trickle(1, 1, secs(600))));
-    assert_eq!(read(&timeout, "text/plain", body).await, (0, TIMEOUT, secs(60)));
-    assert_eq!(
-        read(&timeout, "Text/Event-Stream; charset=utf-8", body).await,
-        (1, None, secs(600))
-    );
+    for media_type in ["text/plain", "text/event-stream"] {
+        assert_eq!(read(&timeout, media_type, body).await, (1, None, secs(600)));
+    }
 }
 
 #[tokio::test(start_paused = true)]

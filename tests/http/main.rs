@@ -8,3 +8,4 @@ mod hints;
 mod replay;
 mod statuses;
 mod transport;
+mod writes;

@@ -69,7 +69,7 @@ async fn check_order(
     mut stack: BoxCloneService<(), usize, Error>,
 ) {
     let error = stack.call(()).await.unwrap_err();
-    assert!(error.source().unwrap().is::<io::Error>(), "{order}: the error is nested");
+    assert!(error.try_into_source::<io::Error>().is_ok(), "{order}: the error is nested");
     assert_eq!(script.calls(), 3, "{order}");
 
     script.set([Step::HANG]);
@@ -203,7 +203,8 @@ async fn rejection_that_a_handler_passes_on_does_not_say_that_the_handler_never_
     let script = Script::new([Step::OK]);
 
     let boxed = tower::layer::layer_fn(BoxCloneService::new);
-    assert!(!call(&(&outer, boxed, &open), &script).await.unwrap_err().may_have_run());
+    assert!(!call(&(&outer, &open), &script).await.unwrap_err().may_have_run());
+    assert!(call(&(&outer, boxed, &open), &script).await.unwrap_err().may_have_run());
 
     let passed_on = outer.run(|| async { call(&open, &script).await }).await.unwrap_err();
     assert!(passed_on.is_rejection() && passed_on.may_have_run());
@@ -272,4 +273,59 @@ async fn instance_that_failed_its_readiness_is_not_used_again() {
 
     let mut service = RetryLayer::on_error().layer(Broken(true));
     assert_eq!([service.call(()).await.is_ok(), service.call(()).await.is_ok()], [false, true]);
+}
+
+#[tokio::test]
+async fn report_of_an_errors_chain_says_each_cause_once() {
+    let cause = || anyhow::anyhow!("disk full").context("cannot save");
+    let error = breaker_after(9).run(|| async { Err::<(), _>(cause()) }).await.unwrap_err();
+    assert_eq!(error.to_string(), "search failed: cannot save");
+    assert_eq!(format!("{:#}", anyhow::Error::new(error)), "search failed: cannot save: disk full");
+}
+
+#[tokio::test(start_paused = true)]
+async fn protocol_of_ones_own_cannot_have_a_rejection_retried_or_counted() {
+    use tower_seawall::{Verdict, protocol::*};
+
+    #[derive(Clone)]
+    struct Eager;
+    impl Protocol for Eager {}
+    impl Inspect<()> for Eager {
+        fn is_idempotent(&self, (): &()) -> bool {
+            true
+        }
+    }
+    impl Repeat<()> for Eager {
+        type Spare = ();
+        fn keep(&self, (): &mut ()) -> Option<()> {
+            Some(())
+        }
+        fn repeat(&self, (): &mut (), _: u32) -> Option<()> {
+            Some(())
+        }
+    }
+    impl Classify<usize> for Eager {
+        type Held<H: Hold> = usize;
+        fn classify(&self, _: Result<&usize, &Error>) -> Verdict {
+            Verdict::UNSENT
+        }
+        fn carry<H: Hold>(&self, response: usize, _: Option<H>) -> usize {
+            response
+        }
+    }
+
+    let retry = RetryLayer::builder(Eager).build().unwrap();
+    let breaker = CircuitBreakerLayer::builder(Eager, "crm").build().unwrap();
+    let (start, layers) = (Instant::now(), (retry, breaker, BulkheadLayer::new(1)));
+    let _holder = call(&layers.2, &Script::new([Step::HANG]));
+    assert_eq!(kind(call(&layers, &Script::new([Step::OK])).await), Some(ErrorKind::BulkheadFull));
+    assert_eq!((start.elapsed(), layers.1.snapshot().failures), (secs(0), 0));
+}
+
+#[tokio::test]
+async fn name_cannot_steer_a_terminal_or_forge_a_line() {
+    let breaker = CircuitBreakerLayer::on_error("crm\u{1b}[2J\n\u{202e}é");
+    breaker.force_open();
+    let error = call(&breaker, &Script::new([Step::OK])).await.unwrap_err();
+    assert_eq!(error.to_string(), r"crm\u{1b}[2J\n\u{202e}é is unavailable");
 }

@@ -148,10 +148,13 @@ fn bad_settings_are_refused_by_name() {
             "rate_limit = { rate = 1, per = '1d', burst = 4000000000 }",
             "rate_limit.burst is 4000000000",
         ),
-        ("rate_limit = { rate = 1, max_wait = '1m' }", "at most timeout.total"),
+        (
+            "rate_limit = { rate = 1, max_wait = '1m' }\ntimeout.total = '9s'",
+            "at most timeout.total",
+        ),
         ("hedge.percentile = 98", "hedge.percentile is 98.0"),
         ("hedge = { after = '1s', percentile = 0.9 }", "one of after and percentile"),
-        ("hedge.after = '1m'", "at most timeout.total"),
+        ("hedge.after = '1m'\ntimeout.total = '9s'", "at most timeout.total"),
         ("bulkhead.adaptive = { min = 9, max = 3 }", "bulkhead.adaptive.max is 3"),
     ] {
         let error = format!("[defaults]\n{setting}").parse::<Policies>().unwrap_err();

@@ -2,7 +2,10 @@
 
 mod defaults;
 mod file;
+mod give_way;
+mod hostile;
 mod keys;
+mod listeners;
 mod observe;
 mod reload;
 mod routes;

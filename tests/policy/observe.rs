@@ -244,3 +244,23 @@ async fn suggested_timeout_is_the_percentile_of_the_wanted_rate() {
     assert_eq!(suggest(0.0005), Err(NoSuggestion::AboveCurrentTimeout));
     assert_eq!(suggest(50.0), Err(NoSuggestion::InvalidRate(50.0)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn hedge_that_is_skipped_or_refused_is_no_retry_and_leaves_the_budget_gauge_right() {
+    for (setting, skipped, tokens) in [("", 1.0, 0.0), ("bulkhead.limit = 1", 0.0, 1.0)] {
+        let metrics = Scrape::start();
+        let budget = "retry.budget = { tokens = 1, per_success = 0, per_second = 0 }";
+        let file = format!("[policies.crm]\nhedge.after = '1ms'\n{budget}\n{setting}");
+        let layer = parse(&file).on_error().unwrap().only("crm").unwrap();
+        for _ in 0..2 {
+            call(&layer, &Script::new([Step::OK.after(ms(9))]), ()).await.unwrap();
+        }
+        assert_eq!(metrics.sum("seawall_retries_skipped", &[]), 0.0);
+        assert_eq!(metrics.sum("seawall_retry_budget", &[]), tokens);
+        assert_eq!(metrics.sum("seawall_hedges", &[]), 2.0 - skipped);
+        assert_eq!(
+            metrics.0.render().contains(r#"seawall_hedges_skipped{policy="crm"} 1"#),
+            skipped > 0.0
+        );
+    }
+}

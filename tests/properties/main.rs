@@ -1,10 +1,14 @@
 //! The layers against simple reference models, under random orders of calls, results, drops and time.
+//!
+//! `SEAWALL_SEED=7 cargo test --test properties` draws other cases.
 
 mod breaker;
 mod budget;
 mod bulkhead;
 mod cancellation;
 mod replay;
+mod stale;
+mod writes;
 
 use std::pin::Pin;
 
@@ -13,25 +17,33 @@ use proptest::{
     strategy::Strategy,
     test_runner::{Config, RngSeed, TestRunner},
 };
-use tokio::task::coop::unconstrained;
+use tokio::{runtime::Builder, task::coop::unconstrained};
 
 const CASES: u32 = 400;
 
 /// Checks `property` on seeded cases, each on a paused clock of its own, and shrinks a failure.
 fn check<S: Strategy>(cases: S, property: impl AsyncFn(S::Value)) {
+    run(CASES, cases, |case| {
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.unwrap().block_on(unconstrained(property(case)));
+    });
+}
+
+fn run<S: Strategy>(count: u32, cases: S, property: impl Fn(S::Value)) {
+    let seed =
+        std::env::var("SEAWALL_SEED").map_or(1, |seed| seed.parse().expect("a whole number"));
+    println!("SEAWALL_SEED={seed}");
     let config = Config {
-        cases: CASES,
-        rng_seed: RngSeed::Fixed(1),
+        cases: count,
+        rng_seed: RngSeed::Fixed(seed),
         failure_persistence: None,
         ..Config::default()
     };
     let outcome = TestRunner::new(config).run(&cases, |case| {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        runtime.unwrap().block_on(unconstrained(property(case)));
+        property(case);
         Ok(())
     });
-    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    outcome.unwrap_or_else(|failure| panic!("with SEAWALL_SEED={seed}: {failure}"));
 }
 
 fn poll_once<F: Future + ?Sized>(future: &mut Pin<Box<F>>) -> Option<F::Output> {

@@ -253,7 +253,7 @@ fn keys_that_arrive_together_get_one_state_each_and_stay_within_their_bound() {
     impl Factory for Numbers {
         type State = usize;
 
-        fn limits(&self) -> Option<KeyLimits> {
+        fn limits(&self, _: &usize) -> Option<KeyLimits> {
             Some(KeyLimits { max: 1, ..KeyLimits::default() })
         }
 
@@ -271,6 +271,7 @@ fn keys_that_arrive_together_get_one_state_each_and_stay_within_their_bound() {
         let states = together(3, move |number| {
             *keyed.get(Key(["a", "a", "b"][number].into(), None), &keyed.guard())
         });
-        assert!(states == [1, 1, 0] || states == [0, 0, 1], "{states:?}");
+        let [a, same, b] = states[..] else { unreachable!() };
+        assert!(a == same && (a == 0) != (b == 0), "{states:?}");
     });
 }

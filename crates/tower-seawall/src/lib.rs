@@ -56,7 +56,7 @@
 //! | `reqwest-middleware` | An adapter that keeps `client.get(url).send()` |
 //! | `axum`, `tonic` | Their bodies, and `?` on an [`Error`] in a handler |
 //! | `stale` | The fallback rung that serves the last good answer |
-//! | `serde` | Serialising a [`ToolUnavailable`], and JSON text as the loop guard's arguments |
+//! | `serde` | Serialising snapshots and a [`ToolUnavailable`] |
 
 pub mod breaker;
 pub mod bulkhead;
@@ -108,6 +108,7 @@ pub use http::Http;
 pub use loop_guard::LoopGuardLayer;
 pub use on_error::{OnError, Standard};
 pub use outcome::{Health, Hint, Resend, Verdict};
+pub use plumbing::{KnownClient, KnownClientLayer};
 #[cfg(feature = "policy")]
 pub use policy::{Policies, Policy};
 pub use protect::{Invoke, Protect, Run};

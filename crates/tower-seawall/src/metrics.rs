@@ -26,6 +26,7 @@
 //! | `seawall.bulkhead.slots`, `seawall.bulkhead.queue` | gauge | | Slots and places in use |
 //! | `seawall.bulkhead.limit` | gauge | | The adaptive limit that last changed |
 //! | `seawall.hedges`, `seawall.hedges.won` | counter | | Second attempts sent, and those that gave the answer |
+//! | `seawall.hedges.skipped` | counter | | Second attempts that the budget had no token for |
 //! | `seawall.degraded` | counter | `rung` | Answers from a fallback |
 //!
 //! One more histogram has the seconds from each attempt's start to its response's head, so its count
@@ -48,6 +49,7 @@ use crate::{
     event::{Event, Level, NoRetry, State, StateChange},
     plumbing::{lock, opaque_debug},
     policy::{Attempt, Family, Outcome},
+    setting::printable,
 };
 
 /// gRPC's codes, by number.
@@ -112,7 +114,7 @@ impl Meters {
 
     fn unregistered(policy: &str, family: Family, is_server: bool) -> Self {
         Self {
-            policy: Arc::<str>::from(policy).into(),
+            policy: Arc::<str>::from(printable(policy)).into(),
             family,
             is_server,
             slots: Gauge::noop(),
@@ -161,6 +163,7 @@ impl Meters {
             Event::Retrying { .. } => counter!("seawall.retries", self.labels([])),
             Event::Hedged => counter!("seawall.hedges", self.labels([])),
             Event::HedgeWon => counter!("seawall.hedges.won", self.labels([])),
+            Event::NotHedged => counter!("seawall.hedges.skipped", self.labels([])),
             Event::NotRetried(reason) => self.skipped(*reason),
             Event::Rejected(cause) => {
                 let register =

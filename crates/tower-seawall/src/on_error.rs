@@ -115,11 +115,8 @@ impl<Res, C: Judge<Res>, I: Clone, R: Clone> Classify<Res> for OnError<C, I, R> 
     type Held<H: Hold> = Res;
 
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict {
-        let or = |standard| self.classify.judge(outcome).unwrap_or(standard);
-        match outcome {
-            Ok(_) => or(Verdict::SUCCESS),
-            Err(error) => Verdict::of_error(error, || or(Verdict::TRANSIENT)),
-        }
+        let standard = if outcome.is_ok() { Verdict::SUCCESS } else { Verdict::TRANSIENT };
+        self.classify.judge(outcome).unwrap_or(standard)
     }
 
     #[inline(always)]

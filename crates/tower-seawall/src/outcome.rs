@@ -96,17 +96,28 @@ impl Verdict {
         Self { hint: Some(Hint::AtLeast(wait)), ..self }
     }
 
-    /// Judges `error`, asking `classify` only if the dependency could be to blame. No classifier can
-    /// have a rejection retried or counted.
-    pub(crate) fn of_error(error: &Error, classify: impl FnOnce() -> Self) -> Self {
+    /// What the layers make of an outcome. `classify` is asked only if the dependency could be to
+    /// blame, so no classifier can have a rejection retried or counted.
+    #[inline]
+    pub fn of<T>(
+        outcome: Result<T, &Error>,
+        classify: impl FnOnce(Result<T, &Error>) -> Self,
+    ) -> Self {
+        let Err(error) = outcome else { return classify(outcome) };
         let mut verdict = match error.stage() {
             Stage::Rejected | Stage::Abandoned => Self::NEUTRAL,
             Stage::Unready => Self::FAILURE,
-            Stage::Sent => classify(),
+            Stage::Sent => classify(outcome),
         };
-        if error.via() == Via::NestedCall && verdict.resend == Resend::Always {
-            verdict.resend = Resend::IfIdempotent;
+        if error.via() == Via::NestedCall {
+            verdict = verdict.unproven();
         }
         Self { gave_up: verdict.gave_up || error.gave_up(), ..verdict }
+    }
+
+    /// This verdict, without its claim that the request had no effect.
+    pub(crate) fn unproven(self) -> Self {
+        let resend = if self.resend == Resend::Always { Resend::IfIdempotent } else { self.resend };
+        Self { resend, ..self }
     }
 }

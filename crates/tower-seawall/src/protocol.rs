@@ -20,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Error, Health, Verdict};
+use crate::{Error, Health, Resend, Verdict};
 
 /// The part of a protocol that depends on no message type.
 pub trait Protocol: Clone {
@@ -28,12 +28,6 @@ pub trait Protocol: Clone {
     /// change nothing.
     fn explain(&self, error: Error) -> Error {
         error
-    }
-
-    /// Whether the service of this type sends just the one request, so that its errors can show that
-    /// the request was never sent.
-    fn is_client<S>() -> bool {
-        true
     }
 }
 
@@ -49,6 +43,11 @@ pub trait Inspect<Req>: Protocol {
 
     /// The whole-call time limit that the request itself states.
     fn time_left(&self, _request: &Req) -> Option<Duration> {
+        None
+    }
+
+    /// How long the request itself allows each attempt. A default time limit gives way to it.
+    fn own_timeout(&self, _request: &Req) -> Option<Duration> {
         None
     }
 
@@ -86,6 +85,11 @@ pub trait Repeat<Req>: Inspect<Req> {
         self.can_repeat(spare)
     }
 
+    /// Which request `spare` is a copy of, for judging its response.
+    fn target<'a>(&self, _spare: &'a Self::Spare) -> Target<'a> {
+        Target::default()
+    }
+
     /// The request for the next attempt, after `attempts` were made.
     fn repeat(&self, spare: &mut Self::Spare, attempts: u32) -> Option<Req>;
 }
@@ -100,7 +104,8 @@ pub trait Classify<Res>: Protocol {
     /// The response once its body carries a [`Hold`].
     type Held<H: Hold>;
 
-    /// Judges an attempt by its error, or by its response's head.
+    /// Judges an attempt by its error, or by its response's head. The layers never ask it about a
+    /// rejection: see [`Verdict::of`].
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict;
 
     /// Settles `hold` if this head tells the whole outcome, and returns what the body has to carry.
@@ -112,6 +117,18 @@ pub trait Classify<Res>: Protocol {
     /// Keeps `hold`, if there is one, for as long as the response is still arriving.
     fn carry<H: Hold>(&self, response: Res, hold: Option<H>) -> Self::Held<H>;
 
+    /// Whether this response, from a service of type `S`, surely answers the request for `target`,
+    /// and not a later one such as a redirect's. Only then can it show that the request had no effect.
+    fn answers<S>(&self, _response: &Res, _target: Target<'_>) -> bool {
+        true
+    }
+
+    /// Whether an earlier attempt's own effect could have caused this response, as it can a 404 to a
+    /// DELETE. The caller then gets the earlier attempt's failure.
+    fn is_conflict(&self, _response: &Res, _target: Target<'_>) -> bool {
+        false
+    }
+
     /// Marks a failed response so that no layer further out retries it.
     fn give_up(&self, _response: &mut Res) {}
 
@@ -119,6 +136,30 @@ pub trait Classify<Res>: Protocol {
     fn may_be_quiet(&self, _response: &Res) -> bool {
         false
     }
+}
+
+/// A request's method and URL, as far as they are known.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Target<'a> {
+    /// The method.
+    pub method: Option<&'a str>,
+    /// The whole URL.
+    pub url: Option<&'a str>,
+}
+
+/// The verdict on an attempt that a service of type `S` made of the request for `target`.
+#[inline]
+pub(crate) fn judge<'a, S, P: Classify<Res>, Res>(
+    protocol: &P,
+    outcome: Result<&Res, &Error>,
+    target: impl FnOnce() -> Option<Target<'a>>,
+) -> Verdict {
+    let verdict = Verdict::of(outcome, |outcome| protocol.classify(outcome));
+    let is_doubtful = |response| !protocol.answers::<S>(response, target().unwrap_or_default());
+    if verdict.resend == Resend::Always && outcome.is_ok_and(is_doubtful) {
+        return verdict.unproven();
+    }
+    verdict
 }
 
 /// What a layer keeps until a response has ended: a slot, a verdict to give, or a time limit.

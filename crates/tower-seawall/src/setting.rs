@@ -1,6 +1,6 @@
 //! The error of every builder.
 
-use std::{fmt, time::Duration};
+use std::{borrow::Cow, fmt, time::Duration};
 
 /// A setting that a builder refused. The message names the field and says what would be right.
 ///
@@ -68,6 +68,16 @@ pub(crate) fn require_fraction(field: &'static str, value: f64) -> Checked {
         value,
         "a fraction above 0 and up to 1, such as 0.5",
     )
+}
+
+/// `text` with every character escaped that could steer a terminal, split a log's line or reorder it.
+pub(crate) fn printable(text: &str) -> Cow<'_, str> {
+    let steers = |char: char| {
+        char.is_control() || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let show =
+        |char: char| if steers(char) { char.escape_default().to_string() } else { char.into() };
+    if text.contains(steers) { text.chars().map(show).collect() } else { text.into() }
 }
 
 /// For the constructors that give the defaults, where a bad argument is the program's own mistake.

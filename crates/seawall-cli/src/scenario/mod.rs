@@ -53,7 +53,7 @@ impl Scenario {
 
     /// Reads a scenario file of up to 256 KiB.
     pub fn load(path: &Path) -> Result<Self, ScenarioError> {
-        let name = path.display().to_string();
+        let name = path.display().to_string().replace(char::is_control, " ");
         let source = Source { name: &name, text: "" };
         let mut bytes = Vec::new();
         if let Err(error) =

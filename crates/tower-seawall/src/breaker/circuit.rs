@@ -69,12 +69,12 @@ impl Gate {
 }
 
 impl Circuit {
-    pub(super) fn new(machine: Machine, name: Arc<str>, mut reporter: Reporter) -> Self {
-        reporter.set_name(name.clone());
+    pub(super) fn new(machine: Machine, name: &str, mut reporter: Reporter) -> Self {
+        reporter.set_name(name);
         Self {
             gate: AtomicU64::new(Gate::of(&machine).0),
             locked: Mutex::new(Locked { machine, outbox: VecDeque::new(), announcing: false }),
-            name,
+            name: reporter.name().expect("it was just set").clone(),
             reporter,
             changes: Publisher::new(BACKLOG),
         }
@@ -131,25 +131,41 @@ impl Circuit {
         self.step(|machine, now| ((), step(machine, now)));
     }
 
+    /// Takes a step for a caller that holds a lock, under which no listener may run. The next ordinary
+    /// step announces what this one changed.
+    #[cfg(feature = "policy")]
+    pub(super) fn quietly<T>(
+        &self,
+        step: impl FnOnce(&mut Machine, Instant) -> (T, Option<Transition>),
+    ) -> T {
+        self.step_locked(&mut lock(&self.locked), step)
+    }
+
     #[inline(never)]
     fn step<T>(&self, step: impl FnOnce(&mut Machine, Instant) -> (T, Option<Transition>)) -> T {
-        let now = Instant::now();
         let mut locked = lock(&self.locked);
-        let cooled = locked.machine.advance(now);
-        let (result, stepped) = step(&mut locked.machine, now);
-        self.gate.store(Gate::of(&locked.machine).0, Relaxed);
-        if cooled.is_some() || stepped.is_some() {
-            self.announce(locked, cooled.into_iter().chain(stepped));
+        let result = self.step_locked(&mut locked, step);
+        if !locked.outbox.is_empty() {
+            self.announce(locked);
         }
         result
     }
 
-    fn announce<'a>(
-        &'a self,
-        mut locked: MutexGuard<'a, Locked>,
-        new: impl Iterator<Item = Transition>,
-    ) {
-        locked.outbox.extend(new);
+    #[inline]
+    fn step_locked<T>(
+        &self,
+        locked: &mut Locked,
+        step: impl FnOnce(&mut Machine, Instant) -> (T, Option<Transition>),
+    ) -> T {
+        let now = Instant::now();
+        let cooled = locked.machine.advance(now);
+        let (result, stepped) = step(&mut locked.machine, now);
+        self.gate.store(Gate::of(&locked.machine).0, Relaxed);
+        locked.outbox.extend(cooled.into_iter().chain(stepped));
+        result
+    }
+
+    fn announce<'a>(&'a self, mut locked: MutexGuard<'a, Locked>) {
         let excess = locked.outbox.len().saturating_sub(BACKLOG);
         locked.outbox.drain(..excess);
         if mem::replace(&mut locked.announcing, true) {

@@ -10,7 +10,7 @@ use tower_service::Service;
 
 use super::{CircuitBreaker, Permit};
 use crate::{
-    BoxError, Error,
+    BoxError, Error, Verdict,
     context::Stated,
     plumbing::{Dispatch, opaque_debug},
     protocol::{Classify, Inspect},
@@ -77,7 +77,7 @@ where
                 protocol.settle_at_head(response, permit.take())
             }
             Poll::Ready(Err(error)) => {
-                let health = protocol.classify(Err(error)).health;
+                let health = Verdict::of(Err(error), |outcome| protocol.classify(outcome)).health;
                 permit.fail(error, health);
                 None
             }

@@ -189,16 +189,23 @@ impl<P> CircuitBreakerBuilder<P> {
         let machine = Machine::new(settings, plumbing::random(seed));
         Ok(CircuitBreakerLayer {
             protocol,
-            circuit: Shared::new(Circuit::new(machine, name, reporter)),
+            circuit: Shared::new(Circuit::new(machine, &name, reporter)),
         })
     }
 }
 
 #[cfg(feature = "policy")]
 impl CircuitBreakerLayer {
-    /// Takes the settings of a builder that is known to be valid, and keeps the state.
+    /// Takes the settings of a builder that is known to be valid, and keeps the state. No listener
+    /// hears of a change until the next look at the state.
     pub(crate) fn reconfigure(&self, builder: &CircuitBreakerBuilder<OnError>) {
-        self.circuit.change(|machine, now| machine.reconfigure(builder.settings.clone(), now));
+        self.circuit
+            .quietly(|machine, now| ((), machine.reconfigure(builder.settings.clone(), now)));
+    }
+
+    /// Like [`snapshot`](Self::snapshot), with no listener called.
+    pub(crate) fn peek(&self) -> Snapshot {
+        self.circuit.quietly(|machine, now| (machine.snapshot(now), None))
     }
 
     /// The same state, for another protocol.

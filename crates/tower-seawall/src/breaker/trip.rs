@@ -11,6 +11,9 @@ use crate::{
 /// The most outcomes that a rule may have to remember one by one.
 pub(super) const MOST_REMEMBERED: usize = 1_000_000;
 
+/// Every policy of a file may inherit the rules, and every key counts each of them.
+const MOST_RULES: usize = 64;
+
 /// When a closed breaker opens.
 ///
 /// The default measures the density of faults in a leaky bucket. A failure adds one; a success
@@ -71,13 +74,12 @@ impl Trip {
     /// Trips when either is met.
     #[must_use]
     pub fn or(self, other: Self) -> Self {
-        Self { rules: [self.rules, other.rules].concat().into() }
+        Self::any([self, other])
     }
 
-    /// The rule of a breaker that is turned off.
-    #[cfg(feature = "policy")]
-    pub(crate) fn never() -> Self {
-        Self { rules: [].into() }
+    /// Trips when any is met, and so never if there are none.
+    pub(crate) fn any(trips: impl IntoIterator<Item = Self>) -> Self {
+        Self { rules: trips.into_iter().flat_map(|trip| trip.rules.to_vec()).collect() }
     }
 
     fn only(rule: Rule) -> Self {
@@ -95,6 +97,8 @@ impl Trip {
     }
 
     pub(super) fn check(&self) -> Checked {
+        let (rules, advice) = (self.rules.len(), format_args!("at most {MOST_RULES}"));
+        require(rules <= MOST_RULES, "breaker.trip", format_args!("{rules} rules"), advice)?;
         self.rules.iter().try_for_each(Rule::check)
     }
 }

@@ -13,7 +13,7 @@ use super::{
     slots::{Admission, Place, Slots},
 };
 use crate::{
-    BoxError, Error, ErrorKind,
+    BoxError, Error, ErrorKind, Verdict,
     context::Stated,
     plumbing::{Dispatch, Timer, clock::Moment, opaque_debug},
     protocol::{Classify, Inspect},
@@ -113,7 +113,7 @@ where
             }
             Poll::Ready(Err(error)) => {
                 if let Some(mut slot) = this.slot.take() {
-                    slot.head(|| protocol.classify(Err(error)));
+                    slot.head(|| Verdict::of(Err(error), |outcome| protocol.classify(outcome)));
                 }
                 None
             }

@@ -164,6 +164,11 @@ impl BulkheadLayer {
         self.slots.reconfigure(builder.settings);
     }
 
+    /// Hands the slots that new settings have freed to the calls that are waiting.
+    pub(crate) fn serve_queue(&self) {
+        self.slots.serve_queue();
+    }
+
     /// The same slots, for another protocol.
     #[inline]
     pub(crate) fn wrap<S, P>(&self, inner: S, protocol: P) -> Bulkhead<S, P> {

@@ -168,7 +168,7 @@ impl Slots {
 
     /// Hands free slots to the waiters, in order.
     #[cold]
-    fn serve_queue(&self) {
+    pub(super) fn serve_queue(&self) {
         loop {
             let mut queue = lock(&self.queue);
             let first = queue.waiting.first_entry().filter(|_| self.take_if(|_| true));
@@ -190,6 +190,7 @@ impl Slots {
 
     pub(super) fn resize(&self, limit: usize) {
         self.set_limit(self.adaptive.restart(limit, self.adaptive.bounds()));
+        self.serve_queue();
     }
 
     /// Lets an adaptive limit learn from a call.
@@ -197,6 +198,7 @@ impl Slots {
         if let Some(limit) = self.adaptive.record(sample, self.taken.load(Relaxed) / ONE_SLOT, now)
         {
             self.set_limit(limit);
+            self.serve_queue();
             self.reporter.gauge(|| Level::AdaptiveLimit(limit));
         }
     }
@@ -205,11 +207,9 @@ impl Slots {
         let queue = lock(&self.queue);
         self.limit.store(limit, Relaxed);
         self.close_shelves(&queue);
-        drop(queue);
-        self.serve_queue();
     }
 
-    /// Calls that are already waiting keep their places and their time limits.
+    /// Calls that are already waiting keep their places and their time limits. Serve the queue next.
     #[cfg(feature = "policy")]
     pub(super) fn reconfigure(&self, settings: Settings) {
         let Settings { limit, room, max_wait, ends_at_head, adaptive: bounds } = settings;

@@ -44,7 +44,7 @@ impl fmt::Display for Error {
                 write!(f, "the deadline passed before {name} was called")?;
             }
             ErrorKind::Timeout => write!(f, "{name} did not answer in time")?,
-            ErrorKind::Inner => match &self.0.source {
+            ErrorKind::Inner => match self.quoted() {
                 Some(source) => write!(f, "{name} failed: {source}")?,
                 None => write!(f, "{name} failed")?,
             },

@@ -9,12 +9,15 @@ use std::{any::Any, error::Error as StdError, io, iter, sync::Arc, time::Duratio
 pub use self::kind::ErrorKind;
 use self::record::{Meaning, Record};
 pub(crate) use self::record::{Stage, Via};
-use crate::plumbing::{FOREVER, clock::Span};
+use crate::plumbing::{FOREVER, ServiceType, clock::Span};
 
 /// Any error, boxed. An inner service's error must convert to this.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// The error of every layer. It is never nested, whatever the order of the layers.
+///
+/// The message of an [`Inner`](ErrorKind::Inner) error includes the inner error's text, so `source`
+/// goes on to that error's own source. [`downcast_ref`](Self::downcast_ref) reaches the error itself.
 ///
 /// ```
 /// use tower_seawall::{CircuitBreakerLayer, ErrorKind, Protect};
@@ -36,12 +39,22 @@ impl Error {
     /// An error of this type keeps its meaning, even if another layer has boxed or wrapped it.
     #[inline]
     pub fn new(error: impl Into<BoxError> + 'static) -> Self {
-        Self::recognise(error).unwrap_or_else(|foreign| Self::foreign(foreign, Via::Client))
+        Self::recognise(error).unwrap_or_else(|foreign| Self::foreign(foreign, Via::Service))
     }
 
-    /// Wraps the error of the user's own service. If it is one of ours, it is from another call.
-    pub(crate) fn of_service(error: impl Into<BoxError> + 'static, via: Via) -> Self {
-        Self::recognise(error).map_or_else(|foreign| Self::foreign(foreign, via), Self::nested)
+    /// Wraps the error that a service of type `S` has returned, for a layer of your own.
+    ///
+    /// Unless `S` is one of our layers or a [known client](crate::KnownClientLayer), the error no
+    /// longer proves that the request was never sent.
+    #[cold]
+    pub fn from_service<S>(error: impl Into<BoxError> + 'static) -> Self {
+        let service = ServiceType::of::<S>();
+        match Self::recognise(error) {
+            Ok(ours) if service.is_layer() || service.is_client() => ours,
+            Ok(ours) => ours.nested(),
+            Err(foreign) if service.is_client() => Self::foreign(foreign, Via::Client),
+            Err(foreign) => Self::foreign(foreign, Via::Service),
+        }
     }
 
     #[inline]
@@ -56,7 +69,7 @@ impl Error {
     fn find_in_box(error: BoxError) -> Result<Self, BoxError> {
         error.downcast::<Self>().map(|ours| *ours).or_else(|wrapper| {
             match Self::find(&*wrapper).map(|ours| ours.0.meaning.clone()) {
-                Some(meaning) => Ok(Self(Record::new(meaning, Some(wrapper)))),
+                Some(meaning) => Ok(Self(Record::new(meaning, Some(wrapper))).nested()),
                 None => Err(wrapper),
             }
         })
@@ -98,7 +111,8 @@ impl Error {
     /// Whether the request may have had an effect. It has had none if a layer refused it, or the
     /// service never became ready.
     ///
-    /// A rejection that your own service passes on is another matter, since the service ran.
+    /// A rejection that has passed through anything but our own layers proves nothing, since that
+    /// code may have sent the request before.
     pub fn may_have_run(&self) -> bool {
         self.via() == Via::NestedCall || !matches!(self.stage(), Stage::Rejected | Stage::Unready)
     }
@@ -161,7 +175,19 @@ impl Error {
     }
 
     pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-        self.source().into_iter().flat_map(causes)
+        self.inner().into_iter().flat_map(causes)
+    }
+
+    /// The error that this one wraps.
+    fn inner(&self) -> Option<&(dyn StdError + 'static)> {
+        let inner = self.0.source.as_deref()?;
+        inner.downcast_ref::<Arc<Self>>().map_or(Some(inner), |shared| shared.inner())
+    }
+
+    /// The wrapped error, if its text is part of this error's message. `source` then starts from its
+    /// source, so that a report of the whole chain says each thing once.
+    fn quoted(&self) -> Option<&(dyn StdError + 'static)> {
+        self.inner().filter(|_| self.kind() == ErrorKind::Inner && !self.0.meaning.is_for_tonic)
     }
 
     /// Marks an error from `poll_ready`, unless it already has a meaning of ours.
@@ -208,6 +234,13 @@ impl Error {
         self.0.source.as_mut()?.downcast_mut()
     }
 
+    /// Keeps the wrapped error among the sources, which is where tonic looks for the code to report.
+    #[cfg(feature = "tonic")]
+    pub(crate) fn for_tonic(mut self) -> Self {
+        self.0.meaning.is_for_tonic = true;
+        self
+    }
+
     #[cfg(feature = "tonic")]
     pub(crate) fn map_source(mut self, wrap: impl FnOnce(Option<BoxError>) -> BoxError) -> Self {
         self.0.source = Some(wrap(self.0.source.take()));
@@ -215,18 +248,18 @@ impl Error {
     }
 }
 
-/// `error` and its sources. `io::Error::source` skips the error that it wraps; this does not.
+/// `error` and its sources, including the errors that `io::Error::source` and our own skip.
 fn causes<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
         Some(io) => io.get_ref().map(|wrapped| wrapped as _),
-        None => error.source(),
+        None => error.downcast_ref().map_or(error.source(), Error::inner),
     })
 }
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        self.quoted().map_or(self.inner(), StdError::source)
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Meaning {
     pub(super) stage: Stage,
     pub(super) via: Via,
     pub(super) gave_up: bool,
+    /// The wrapped error must be among the sources, and so stays out of the message.
+    pub(super) is_for_tonic: bool,
     /// How often a call that the loop guard refused has given the same error.
     pub(super) repeats: u32,
     pub(super) name: Option<Arc<str>>,
@@ -49,7 +51,7 @@ pub(crate) enum Via {
     Client,
     /// Some other service.
     Service,
-    /// A call that some other service made through our layers.
+    /// Our layers, and then some other service, which may have made any number of calls.
     NestedCall,
 }
 
@@ -69,7 +71,16 @@ impl Meaning {
     #[inline]
     pub(super) fn new(kind: ErrorKind, stage: Stage) -> Self {
         let (via, retry_after) = (Via::Client, Span::UNLIMITED);
-        Self { kind, stage, via, gave_up: false, repeats: 0, name: None, retry_after }
+        Self {
+            kind,
+            stage,
+            via,
+            gave_up: false,
+            is_for_tonic: false,
+            repeats: 0,
+            name: None,
+            retry_after,
+        }
     }
 }
 

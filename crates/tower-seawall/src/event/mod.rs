@@ -55,6 +55,8 @@ pub enum Event {
     Hedged,
     /// The second attempt gave the answer.
     HedgeWon,
+    /// An attempt is slow, and the budget has no token for a second.
+    NotHedged,
     /// A call was refused without being sent.
     Rejected(ErrorKind),
     /// A call failed, and a fallback answered it.

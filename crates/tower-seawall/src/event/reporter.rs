@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Event, State, StateChange};
-use crate::{Error, plumbing::opaque_debug};
+use crate::{Error, plumbing::opaque_debug, setting::printable};
 
 type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 
@@ -50,9 +50,9 @@ impl Reporter {
         self.given.as_ref()?.name.as_ref()
     }
 
-    pub(crate) fn set_name(&mut self, name: Arc<str>) {
-        if self.name() != Some(&name) {
-            self.edit().name = Some(name);
+    pub(crate) fn set_name(&mut self, name: &str) {
+        if self.name().is_none_or(|known| **known != *name) {
+            self.edit().name = Some(printable(name).into());
         }
     }
 
@@ -69,8 +69,20 @@ impl Reporter {
         (self.observer, self.wants_levels) = (Some(observer), wants_levels);
     }
 
+    /// Moves the listeners to a reporter of their own, if there are any.
+    #[cfg(feature = "policy")]
+    pub(crate) fn take_listeners(&mut self) -> Option<Self> {
+        let listeners = self.clone();
+        (!std::mem::take(&mut self.edit().listeners).is_empty()).then_some(listeners)
+    }
+
     pub(crate) fn report(&self, event: &Event) {
         self.log(event);
+        self.tell(event);
+    }
+
+    /// Calls the listeners, and logs nothing.
+    pub(crate) fn tell(&self, event: &Event) {
         let tell = |listener: &dyn Fn(&Event)| {
             if catch_unwind(AssertUnwindSafe(|| listener(event))).is_err() {
                 tracing::error!(
@@ -115,6 +127,7 @@ impl Reporter {
             }
             Event::Hedged => tracing::debug!(name, "hedging"),
             Event::HedgeWon => tracing::debug!(name, "the hedge won"),
+            Event::NotHedged => tracing::debug!(name, "not hedging, since the budget is spent"),
             Event::NotRetried(reason) => tracing::debug!(name, %reason, "not retrying"),
             Event::Rejected(cause) => {
                 tracing::debug!(name, cause = cause.as_str(), "call rejected")
@@ -128,7 +141,7 @@ macro_rules! reporter_setters {
     ($($path:ident).+) => {
         /// Names the dependency in errors and logs.
         pub fn name(mut self, name: impl Into<std::sync::Arc<str>>) -> Self {
-            self.$($path).+.set_name(name.into());
+            self.$($path).+.set_name(&name.into());
             self
         }
 

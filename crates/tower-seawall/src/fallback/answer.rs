@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::Failure;
 use crate::{
     Error, OnError, Verdict,
-    protocol::{Classify, Protocol},
+    protocol::{Classify, Protocol, Target, judge},
 };
 
 /// The response of a fallback around any service. HTTP and gRPC responses are not wrapped.
@@ -51,8 +51,17 @@ pub trait Degrade<Res>: Protocol {
     /// The primary's response as an answer.
     fn pass(&self, response: Res) -> Self::Answer;
 
-    /// The shared classifier's verdict.
-    fn judge(&self, outcome: Result<&Self::Answer, &Error>) -> Verdict;
+    /// The verdict on an outcome that a service of type `S` gave for `target`.
+    fn judge<S>(
+        &self,
+        outcome: Result<&Self::Answer, &Error>,
+        target: Option<Target<'_>>,
+    ) -> Verdict;
+
+    /// See [`Classify::is_conflict`].
+    fn is_conflict(&self, _answer: &Self::Answer, _target: Target<'_>) -> bool {
+        false
+    }
 
     /// What [`Failure::status`] says of this answer.
     fn status(&self, _answer: &Self::Answer) -> Option<u16> {
@@ -85,8 +94,12 @@ where
     }
 
     #[inline]
-    fn judge(&self, outcome: Result<&Answer<Res>, &Error>) -> Verdict {
-        Classify::classify(self, outcome.map(|answer| &answer.value))
+    fn judge<S>(
+        &self,
+        outcome: Result<&Answer<Res>, &Error>,
+        target: Option<Target<'_>>,
+    ) -> Verdict {
+        judge::<S, _, _>(self, outcome.map(|answer| &answer.value), || target)
     }
 
     fn label(&self, answer: &mut Answer<Res>, degraded: Degraded) {

@@ -22,22 +22,36 @@ pub(super) struct Climb<T> {
     /// What the caller gets if no rung answers.
     cause: Failed<T>,
     idempotent: bool,
+    pub(super) may_have_run: bool,
+    pub(super) may_have_written: bool,
 }
 
 impl<T> Climb<T> {
     pub(super) fn new(cause: Failed<T>, idempotent: bool) -> Self {
         let (primary, previous) = (cause.why.clone(), cause.why.clone());
-        Self { turns: 0, attempts: 1, primary, previous, cause, idempotent }
+        let (may_have_run, may_have_written) = (primary.may_have_run(), primary.may_have_written());
+        Self {
+            turns: 0,
+            attempts: 1,
+            primary,
+            previous,
+            cause,
+            idempotent,
+            may_have_run,
+            may_have_written,
+        }
     }
 
     /// Whether the request can go to another rung without repeating an effect.
     pub(super) fn may_resend(&self) -> bool {
-        self.idempotent || !self.previous.may_have_run()
+        self.idempotent || !self.may_have_run
     }
 
     /// Counts a rung's failure. A function's is often a mere miss, which says less than a rejection.
     pub(super) fn fail(&mut self, failed: Failed<T>, is_service: bool) {
         self.previous = failed.why.clone();
+        self.may_have_run |= failed.why.may_have_run();
+        self.may_have_written |= failed.why.may_have_written();
         let is_first_real =
             is_service && self.cause.why.is_rejection() && !failed.why.is_rejection();
         // An earlier failure would tell the caller that it is safe to send the request again.

@@ -39,6 +39,11 @@ impl Failure {
         self.verdict.resend != Resend::Always && self.error().is_none_or(Error::may_have_run)
     }
 
+    /// Whether stored answers may be out of date now. A server that turns a write away changes nothing.
+    pub(super) fn may_have_written(&self) -> bool {
+        self.may_have_run() && !matches!(self.status, Some(400..=499 | 503))
+    }
+
     pub(super) fn is_rejection(&self) -> bool {
         self.error().is_some_and(Error::is_rejection)
     }

@@ -126,7 +126,8 @@ where
             let protocol = &call.core.protocol;
             let outcome = ready!(call.scope.0.run(|| this.primary.as_mut().poll(cx, protocol)))
                 .map(|response| protocol.pass(response));
-            let verdict = protocol.judge(outcome.as_ref());
+            let target = call.spare.as_ref().map(|spare| K::target(protocol, spare));
+            let verdict = protocol.judge::<S>(outcome.as_ref(), target);
             let outcome = call.core.name_error(outcome);
             if verdict.health == Health::Success {
                 let Call { core, note, .. } = this.call.take().expect("it was just polled");
@@ -158,8 +159,14 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
                     ready!(self.scope.0.run(|| L::poll(attempt.as_mut(), cx, protocol)));
                 self.scope.0.run(|| self.attempt = None);
                 let rung = &rungs[climb.turns - 1];
+                // A rung may change the request, so its response proves nothing.
                 let (verdict, is_service) =
-                    (protocol.judge(outcome.as_ref()), rung.kind == Kind::Service);
+                    (protocol.judge::<()>(outcome.as_ref(), None), rung.kind == Kind::Service);
+                let target = self.spare.as_ref().map(|spare| K::target(protocol, spare));
+                let is_conflict = |answer| protocol.is_conflict(answer, target.unwrap_or_default());
+                if climb.may_have_run && outcome.as_ref().is_ok_and(is_conflict) {
+                    return Poll::Ready(End::OutOfRungs);
+                }
                 if let Err(error) = &mut outcome {
                     error.name_after(Some(&rung.name));
                 }
@@ -200,12 +207,18 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
 
     #[cold]
     fn finish(mut self, end: End<Outcome<P, Res>>) -> Outcome<P, Res> {
-        let Core { protocol, rungs, reporter, .. } = &*self.core;
+        let Core { protocol, ladder, rungs, reporter } = &*self.core;
         let climb = *self.climb.expect("the primary has failed");
+        let took_the_request = matches!(end, End::Answered { .. })
+            && matches!(rungs[climb.turns - 1].kind, Kind::Service | Kind::Function);
+        let mut note = Some(self.note);
+        if let Some(note) = note.take_if(|_| !took_the_request && !climb.may_have_written) {
+            ladder.dismiss(note);
+        }
         let End::Answered { mut outcome, age } = end else { return climb.into_cause() };
 
         // A default value may itself be a 503, and that must not invite more retries.
-        if protocol.judge(outcome.as_ref()).health == Health::Success {
+        if protocol.judge::<()>(outcome.as_ref(), None).health == Health::Success {
             self.scope.0.mark = Mark::CLEAR;
         }
         let rung = rungs[climb.turns - 1].name.clone();
@@ -213,7 +226,10 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
         if let Ok(answer) = &mut outcome {
             protocol.label(answer, Degraded { rung, age, cause: climb.primary });
         }
-        outcome
+        match note.filter(|_| took_the_request) {
+            Some(note) => ladder.learn(protocol, note, outcome),
+            None => outcome,
+        }
     }
 }
 

@@ -24,11 +24,14 @@ pub trait Ladder<P: Degrade<Res>, Req, Res> {
     /// Looks at a request before the primary takes it.
     fn note(&self, protocol: &P, request: &Req) -> Self::Note;
 
-    /// Sees an outcome of the primary that needs no fallback.
+    /// Sees an outcome that needs no fallback, from the primary or a rung that took the request.
     #[inline]
     fn learn(&self, _protocol: &P, _note: Self::Note, outcome: Outcome<P, Res>) -> Outcome<P, Res> {
         outcome
     }
+
+    /// The request failed, and is known to have had no effect.
+    fn dismiss(&self, _note: Self::Note) {}
 
     /// Starts the rung whose turn it is. `None` passes it over.
     fn start(
@@ -102,6 +105,11 @@ where
     #[inline]
     fn learn(&self, protocol: &P, note: Self::Note, outcome: Outcome<P, Res>) -> Outcome<P, Res> {
         self.1.learn(protocol, note.1, self.0.learn(protocol, note.0, outcome))
+    }
+
+    fn dismiss(&self, note: Self::Note) {
+        self.0.dismiss(note.0);
+        self.1.dismiss(note.1);
     }
 
     fn start(

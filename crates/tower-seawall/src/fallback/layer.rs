@@ -16,7 +16,7 @@ use crate::{
     event::{Reporter, reporter_setters},
     plumbing::{Shared, opaque_debug},
     protocol::Protocol,
-    setting::{Checked, require},
+    setting::{Checked, printable, require},
 };
 
 /// Answers a failed call from a ladder of rungs. See the [module's docs](super).
@@ -182,7 +182,7 @@ impl<P, L, K> FallbackBuilder<P, L, K> {
         rung: R,
     ) -> FallbackBuilder<P, (L, R), Copying> {
         let Core { protocol, ladder, mut rungs, reporter } = self.core;
-        rungs.push(Rung { name, kind, conditions: Vec::new() });
+        rungs.push(Rung { name: printable(&name).into(), kind, conditions: Vec::new() });
         let core = Core { protocol, ladder: (ladder, rung), rungs, reporter };
         FallbackBuilder { core, checked: self.checked, copying: PhantomData }
     }

@@ -73,7 +73,7 @@ where
         attempt
             .poll(cx)
             .map_ok(|value| protocol.stand_in(value))
-            .map_err(|Miss(error)| protocol.explain(Error::new(error)))
+            .map_err(|Miss(error)| protocol.explain(Error::from_service::<F>(error)))
     }
 }
 

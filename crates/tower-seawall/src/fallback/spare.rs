@@ -1,6 +1,6 @@
 //! The one copy of a request that all rungs share, made only if some rung takes requests.
 
-use crate::protocol::Repeat;
+use crate::protocol::{Repeat, Target};
 
 /// Whether a ladder copies requests.
 pub trait Copying<P, Req> {
@@ -9,6 +9,8 @@ pub trait Copying<P, Req> {
     fn keep(protocol: &P, request: &mut Req) -> Option<Self::Spare>;
 
     fn repeat(protocol: &P, spare: &mut Self::Spare, attempts: u32) -> Option<Req>;
+
+    fn target<'a>(protocol: &P, spare: &'a Self::Spare) -> Target<'a>;
 }
 
 /// No rung takes the request, so it need not be repeatable.
@@ -23,6 +25,10 @@ impl<P, Req> Copying<P, Req> for NoCopy {
     }
 
     fn repeat(_: &P, never: &mut Self, _: u32) -> Option<Req> {
+        match *never {}
+    }
+
+    fn target<'a>(_: &P, never: &'a Self) -> Target<'a> {
         match *never {}
     }
 }
@@ -41,5 +47,9 @@ impl<P: Repeat<Req>, Req> Copying<P, Req> for WithCopy {
 
     fn repeat(protocol: &P, spare: &mut P::Spare, attempts: u32) -> Option<Req> {
         protocol.repeat(spare, attempts)
+    }
+
+    fn target<'a>(protocol: &P, spare: &'a P::Spare) -> Target<'a> {
+        protocol.target(spare)
     }
 }

@@ -13,10 +13,10 @@ use crate::{
     Error, Health, Verdict,
     http::{
         Defaults, GaveUp, HttpRequest, HttpResponse, Options, RepeatableRequest, RequestHead,
-        Values, Wire, explain, hold_from_head, is_known_client, judge_head, judge_transport,
+        Values, Wire, explain, hold_from_head, is_from_the_client, judge_head, judge_transport,
         protocol_forms,
     },
-    protocol::{Classify, Hold, Inspect, Protocol, Repeat},
+    protocol::{Classify, Hold, Inspect, Protocol, Repeat, Target},
 };
 
 static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
@@ -114,13 +114,10 @@ impl Grpc {
     }
 
     fn judge_error(&self, error: &Error) -> Verdict {
-        Verdict::of_error(error, || {
-            let verdict = self.custom(Err(error)).or_else(|| judge_transport(error, true));
-            #[cfg(feature = "tonic")]
-            let verdict =
-                verdict.or_else(|| super::tonic::judge(error, self.0.retry_server_errors));
-            verdict.unwrap_or(Verdict::TRANSIENT)
-        })
+        let verdict = self.custom(Err(error)).or_else(|| judge_transport(error, true));
+        #[cfg(feature = "tonic")]
+        let verdict = verdict.or_else(|| super::tonic::judge(error, self.0.retry_server_errors));
+        verdict.unwrap_or(Verdict::TRANSIENT)
     }
 }
 
@@ -131,14 +128,10 @@ impl Default for Grpc {
 }
 
 impl Protocol for Grpc {
-    fn is_client<S>() -> bool {
-        is_known_client::<S>()
-    }
-
     fn explain(&self, error: Error) -> Error {
         let error = explain(error);
         #[cfg(feature = "tonic")]
-        let error = super::tonic::with_status(error);
+        let error = super::tonic::with_status(error).for_tonic();
         error
     }
 }
@@ -214,6 +207,14 @@ impl<Res: HttpResponse> Classify<Res> for Grpc {
         response.carry(self, hold)
     }
 
+    fn answers<S>(&self, response: &Res, _: Target<'_>) -> bool {
+        is_from_the_client::<S>(response)
+    }
+
+    fn is_conflict(&self, response: &Res, _: Target<'_>) -> bool {
+        Code::read(response.headers()) == Some(Code::ALREADY_EXISTS)
+    }
+
     fn give_up(&self, response: &mut Res) {
         response.extensions_mut().insert(GaveUp);
     }
@@ -225,11 +226,13 @@ impl<Res: HttpResponse> Classify<Res> for Grpc {
 
 impl Wire for Grpc {
     fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> Health {
-        let verdict = match end {
-            Ok(trailers) => trailers.and_then(|trailers| self.judge_metadata(trailers)),
-            Err(error) => Some(self.judge_error(error)),
+        let classify = |end: Result<Option<&HeaderMap>, &Error>| match end {
+            // A stream that ends with no status is broken.
+            Ok(trailers) => {
+                trailers.and_then(|end| self.judge_metadata(end)).unwrap_or(Verdict::FAILURE)
+            }
+            Err(error) => self.judge_error(error),
         };
-        // A stream that ends with no status is broken.
-        verdict.map_or(Health::Failure, |verdict| verdict.health)
+        Verdict::of(end, classify).health
     }
 }

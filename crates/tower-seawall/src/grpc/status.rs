@@ -19,6 +19,7 @@ impl Code {
     const CANCELLED: Self = Self(1);
     const UNKNOWN: Self = Self(2);
     const DEADLINE_EXCEEDED: Self = Self(4);
+    pub(super) const ALREADY_EXISTS: Self = Self(6);
     const RESOURCE_EXHAUSTED: Self = Self(8);
     const UNIMPLEMENTED: Self = Self(12);
     pub(crate) const INTERNAL: Self = Self(13);

@@ -13,9 +13,9 @@ use super::{Hedge, layer::Core};
 use crate::{
     BoxError, Error, Health,
     context::{self, Mark, Scope},
-    event::{Event, NoRetry},
+    event::Event,
     plumbing::{Dispatch, Shared, Timer, clock::Moment, opaque_debug},
-    protocol::{Classify, Repeat},
+    protocol::{Classify, Repeat, judge},
 };
 
 /// The future of [`Hedge`].
@@ -99,7 +99,7 @@ where
             this.standby.take().expect("it was just polled");
         let Some(request) = this.protocol.repeat(&mut spare, 1) else { return Poll::Pending };
         if !call.core.pay() {
-            call.core.reporter.report(&Event::NotRetried(NoRetry::BudgetSpent));
+            call.core.reporter.report(&Event::NotHedged);
             return Poll::Pending;
         }
         call.core.reporter.report(&Event::Hedged);
@@ -147,7 +147,8 @@ where
             let mut this = self.as_mut().project();
             *this.standby = None;
 
-            let is_good = this.protocol.classify(outcome.as_ref()).health == Health::Success;
+            let is_good = judge::<S, _, _>(this.protocol, outcome.as_ref(), || None).health
+                == Health::Success;
             if let Some(Call { core, number, start }) = this.call.as_ref().filter(|_| is_good) {
                 core.traffic.answered(*number);
                 core.threshold.record(|| Moment::now().since(*start));

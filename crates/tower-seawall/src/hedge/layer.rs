@@ -33,14 +33,21 @@ pub(super) struct Core {
 
 impl Core {
     pub(super) fn pay(&self) -> bool {
-        let Some(budget) = &self.budget else { return true };
-        let paid = budget.withdraw(tokio::time::Instant::now());
-        self.reporter.gauge(|| Level::BudgetLeft(budget.available()));
+        let paid =
+            self.budget.as_ref().is_none_or(|budget| budget.withdraw(tokio::time::Instant::now()));
+        self.gauge_budget();
         paid
+    }
+
+    fn gauge_budget(&self) {
+        if let Some(budget) = &self.budget {
+            self.reporter.gauge(|| Level::BudgetLeft(budget.available()));
+        }
     }
 
     pub(super) fn refund(&self) {
         self.budget.iter().for_each(Budget::refund);
+        self.gauge_budget();
     }
 
     pub(super) fn earn(&self) {

@@ -17,7 +17,7 @@ use crate::{
     BoxError, Error, Verdict,
     fallback::{Degrade, Degraded, StandIn},
     plumbing::opaque_debug,
-    protocol::Classify,
+    protocol::{Classify, Target, judge},
 };
 
 /// The body of a fallback's response: the primary's, unchanged, or else a rung's.
@@ -124,8 +124,16 @@ impl<P: Wire + Classify<Res::Answer>, Res: Replaceable> Degrade<Res> for P {
     }
 
     #[inline]
-    fn judge(&self, outcome: Result<&Res::Answer, &Error>) -> Verdict {
-        self.classify(outcome)
+    fn judge<S>(
+        &self,
+        outcome: Result<&Res::Answer, &Error>,
+        target: Option<Target<'_>>,
+    ) -> Verdict {
+        judge::<S, _, _>(self, outcome, || target)
+    }
+
+    fn is_conflict(&self, answer: &Res::Answer, target: Target<'_>) -> bool {
+        Classify::is_conflict(self, answer, target)
     }
 
     fn status(&self, answer: &Res::Answer) -> Option<u16> {

@@ -1,12 +1,14 @@
 //! One view of the request and response types of different HTTP clients.
 
+use std::time::Duration;
+
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use http_body::Body;
 
 use super::{RepeatableBody, ResponseBody};
 use crate::{
     Error, Health,
-    protocol::{Hold, Protocol},
+    protocol::{Hold, Protocol, Target},
 };
 
 /// A request extension that says whether this request is safe to send twice, whatever its method.
@@ -44,6 +46,11 @@ pub trait HttpRequest: RequestHead {
 
     /// The headers.
     fn headers_mut(&mut self) -> &mut HeaderMap;
+
+    /// The time limit that its client is to give it, if it has one of its own.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// A request that can be sent again.
@@ -66,6 +73,9 @@ pub trait RepeatableRequest: HttpRequest + Sized {
     fn watch_upload(&mut self, _: impl crate::http::upload::Start) -> usize {
         0
     }
+
+    /// Which request `spare` is a copy of.
+    fn target(spare: &Self::Spare) -> Target<'_>;
 
     /// Another request like the first.
     fn repeat(spare: &mut Self::Spare) -> Option<Self>;
@@ -93,6 +103,14 @@ pub trait HttpResponse: ResponseHead {
 
     /// Whether its body is known to have nothing more to give.
     fn has_ended(&self) -> bool;
+
+    /// Whether the length of its body is known.
+    fn has_length(&self) -> bool;
+
+    /// The URL that it came from after any redirects, if its client says.
+    fn final_url(&self) -> Option<&str> {
+        None
+    }
 
     /// Keeps `hold`, if there is one, until the body ends.
     fn carry<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H>;
@@ -153,6 +171,10 @@ impl<B: RepeatableBody> RepeatableRequest for http::Request<B> {
         self.body_mut().watch_upload(upload)
     }
 
+    fn target(spare: &Self::Spare) -> Target<'_> {
+        Target { method: Some(spare.method().as_str()), url: None }
+    }
+
     fn repeat(spare: &mut Self::Spare) -> Option<Self> {
         Some(with_head_of(spare, B::repeat(spare.body())?))
     }
@@ -192,6 +214,10 @@ impl<B: Body> HttpResponse for http::Response<B> {
     #[inline]
     fn has_ended(&self) -> bool {
         self.body().is_end_stream()
+    }
+
+    fn has_length(&self) -> bool {
+        self.body().size_hint().exact().is_some()
     }
 
     #[inline(always)]

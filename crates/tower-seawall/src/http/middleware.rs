@@ -3,6 +3,7 @@
 use std::{
     future::poll_fn,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures_core::future::BoxFuture;
@@ -13,7 +14,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{HttpRequest, RepeatableRequest, RequestHead};
-use crate::{BoxError, Error, plumbing::opaque_debug};
+use crate::{BoxError, Error, plumbing::opaque_debug, protocol::Target};
 
 /// Puts layers behind reqwest's own `.get(url).send()`.
 ///
@@ -32,7 +33,9 @@ use crate::{BoxError, Error, plumbing::opaque_debug};
 ///
 /// reqwest's own errors come back as `Error::Reqwest`. Ours come back as `Error::Middleware`, from
 /// which `downcast_ref::<tower_seawall::Error>()` reaches them. Middleware that is added later runs
-/// for each attempt, with a copy of the request's extensions.
+/// for each attempt, with a copy of the request's extensions. It could send other requests, so a
+/// connect error proves nothing here unless you end the layers with a
+/// [`KnownClientLayer`](crate::KnownClientLayer).
 #[derive(Clone, Debug)]
 pub struct ReqwestMiddleware<S>(S);
 
@@ -142,6 +145,10 @@ impl HttpRequest for Outgoing<'_> {
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.request.headers_mut()
     }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.request.timeout().copied()
+    }
 }
 
 impl<'a> RepeatableRequest for Outgoing<'a> {
@@ -162,6 +169,10 @@ impl<'a> RepeatableRequest for Outgoing<'a> {
     #[cfg(feature = "policy")]
     fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
         self.request.watch_upload(upload)
+    }
+
+    fn target((spare, ..): &Self::Spare) -> Target<'_> {
+        Request::target(spare)
     }
 
     fn repeat((spare, extensions, next): &mut Self::Spare) -> Option<Self> {

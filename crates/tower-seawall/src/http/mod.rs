@@ -24,7 +24,7 @@
 //! | 500 and other 5xx | failure | [opt-in](Http::retry_server_errors) |
 //! | 501, 505 | neutral | no |
 //! | 408, 425, 429; 413 with `Retry-After` | neutral | if idempotent |
-//! | Never sent: a connect error, a refused stream | failure | any method ([reqwest](Http::redirects_off)) |
+//! | Never sent: a connect error, a refused stream | failure | any method, from a [known client](crate::KnownClientLayer) |
 //! | A bad URL, certificate or request body | neutral | no |
 //!
 //! `retry-after-ms` and `Retry-After` set a floor for the wait. `x-should-retry: false` stops
@@ -72,7 +72,8 @@ pub(crate) use self::{
     body::hold_from_head,
     classify::judge_head,
     options::Values,
-    transport::{explain, is_known_client, judge_transport},
+    protocol::is_from_the_client,
+    transport::{explain, judge_transport},
 };
 pub(crate) use self::{
     classify::{GaveUp, SHOULD_RETRY, is_failure},

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderName, Method, StatusCode, header::CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
 
 use super::{
     GaveUp, HttpRequest, HttpResponse, RepeatableRequest, RequestHead, ResponseHead, Wire,
@@ -11,11 +11,13 @@ use super::{
     digits,
     options::{Defaults, Options, Values},
     protocol_forms,
-    transport::{explain, is_known_client, judge_transport},
+    transport::{explain, judge_transport},
 };
 use crate::{
     Error, Health, Resend, Verdict,
-    protocol::{Classify, Hold, Inspect, Protocol, Repeat},
+    fallback::Degraded,
+    plumbing::ServiceType,
+    protocol::{Classify, Hold, Inspect, Protocol, Repeat, Target},
 };
 
 /// The [protocol](crate::protocol) for HTTP. See the [module's docs](crate::http) for its verdicts.
@@ -48,7 +50,8 @@ impl Defaults for Own {
 protocol_forms!(http, Http, "HTTP");
 
 impl Http {
-    /// The defaults. GET, HEAD, OPTIONS, TRACE, PUT, DELETE and QUERY are idempotent.
+    /// The defaults. GET, HEAD, OPTIONS, TRACE, PUT, DELETE and QUERY are idempotent, unless
+    /// they are writes with a precondition, such as `If-Match`.
     pub const fn new() -> Self {
         Self(Options::DEFAULT)
     }
@@ -81,7 +84,8 @@ impl Http {
     }
 
     /// Declares that the dependency answers with these failed statuses only before it acts, so that
-    /// any method may be retried.
+    /// any method may be retried. The status must come straight from a
+    /// [known client](crate::KnownClientLayer), and not from the URL that a redirect led to.
     #[must_use]
     pub fn unprocessed(self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
         Self(self.0.edit(|values| values.own.unprocessed.extend(statuses)))
@@ -140,16 +144,19 @@ impl Http {
         headers.get(name).map(parse).transpose()
     }
 
+    #[cfg(feature = "stale")]
+    pub(super) fn is_deadline_header(&self, name: &HeaderName) -> bool {
+        self.0.own.deadline_header.as_ref() == Some(name)
+    }
+
     #[inline]
     fn custom(&self, outcome: Result<&dyn ResponseHead, &Error>) -> Option<Verdict> {
         self.0.own.classify.as_ref()?(outcome)
     }
 
     fn judge_error(&self, error: &Error) -> Verdict {
-        Verdict::of_error(error, || {
-            let standard = || judge_transport(error, self.0.own.redirects_off);
-            self.custom(Err(error)).or_else(standard).unwrap_or(Verdict::TRANSIENT)
-        })
+        let standard = || judge_transport(error, self.0.own.redirects_off);
+        self.custom(Err(error)).or_else(standard).unwrap_or(Verdict::TRANSIENT)
     }
 }
 
@@ -163,17 +170,40 @@ impl Protocol for Http {
     fn explain(&self, error: Error) -> Error {
         explain(error)
     }
+}
 
-    fn is_client<S>() -> bool {
-        is_known_client::<S>()
-    }
+/// Whether requests with this method change nothing (RFC 9110 §9.2.1, RFC 10008).
+#[inline]
+pub(super) fn is_read(method: &str) -> bool {
+    matches!(method, "GET" | "HEAD" | "OPTIONS" | "TRACE" | "QUERY")
+}
+
+/// A write that took effect makes its own precondition false, so its repeat would fail.
+fn has_precondition(headers: &HeaderMap) -> bool {
+    headers.keys().any(|name| {
+        matches!(name.as_str(), "if-match" | "if-none-match" | "if-unmodified-since" | "if")
+    })
+}
+
+/// Whether a response from a service of type `S` came straight from a known client.
+pub(crate) fn is_from_the_client<S>(response: &impl ResponseHead) -> bool {
+    ServiceType::of::<S>().innermost().is_client()
+        && response.extensions().get::<Degraded>().is_none()
 }
 
 impl<Req: HttpRequest> Inspect<Req> for Http {
     #[inline]
     fn is_idempotent(&self, request: &Req) -> bool {
         let method: &Method = request.method();
-        self.0.is_idempotent(request, || method.is_idempotent() || method == "QUERY")
+        self.0.is_idempotent(request, || {
+            is_read(method.as_str())
+                || (method.is_idempotent() && !has_precondition(request.headers()))
+        })
+    }
+
+    #[inline]
+    fn own_timeout(&self, request: &Req) -> Option<Duration> {
+        request.timeout()
     }
 
     #[inline]
@@ -214,6 +244,10 @@ impl<Req: RepeatableRequest> Repeat<Req> for Http {
         Req::can_overlap(spare)
     }
 
+    fn target<'a>(&self, spare: &'a Req::Spare) -> Target<'a> {
+        Req::target(spare)
+    }
+
     fn repeat(&self, spare: &mut Req::Spare, _attempts: u32) -> Option<Req> {
         Req::repeat(spare)
     }
@@ -247,22 +281,39 @@ impl<Res: HttpResponse> Classify<Res> for Http {
         response.carry(self, hold)
     }
 
+    fn answers<S>(&self, response: &Res, target: Target<'_>) -> bool {
+        let is_same_url = response.final_url() == target.url;
+        // Later middleware cannot be seen, so behind the adapter the URL is all there is to go by.
+        #[cfg(feature = "reqwest-middleware")]
+        if ServiceType::of::<S>().innermost().is::<super::Forward>() {
+            return is_same_url && response.extensions().get::<Degraded>().is_none();
+        }
+        is_from_the_client::<S>(response) && (is_same_url || self.0.own.redirects_off)
+    }
+
+    fn is_conflict(&self, response: &Res, target: Target<'_>) -> bool {
+        match response.status().as_u16() {
+            404 | 410 => target.method == Some("DELETE"),
+            409 | 412 => !target.method.is_some_and(is_read),
+            _ => false,
+        }
+    }
+
     fn give_up(&self, response: &mut Res) {
         response.extensions_mut().insert(GaveUp);
     }
 
     fn may_be_quiet(&self, response: &Res) -> bool {
-        let media_type =
-            response.headers().get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-        [&b"text/event-stream"[..], b"application/grpc"].iter().any(|quiet| {
-            media_type.get(..quiet.len()).is_some_and(|start| start.eq_ignore_ascii_case(quiet))
-        })
+        !response.has_length() && !response.headers().contains_key(http::header::CONTENT_LENGTH)
     }
 }
 
 impl Wire for Http {
     #[inline]
     fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> Health {
-        end.map_or_else(|error| self.judge_error(error).health, |_| Health::Success)
+        Verdict::of(end, |end| {
+            end.map_or_else(|error| self.judge_error(error), |_| Verdict::SUCCESS)
+        })
+        .health
     }
 }

@@ -1,6 +1,6 @@
 //! reqwest's requests and responses.
 
-use std::mem;
+use std::{mem, time::Duration};
 
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, StatusCode};
@@ -10,7 +10,10 @@ use super::{
     HttpRequest, HttpResponse, RepeatableBody, RepeatableRequest, RequestHead, ResponseBody,
     ResponseHead, Wire,
 };
-use crate::{BoxError, protocol::Hold};
+use crate::{
+    BoxError,
+    protocol::{Hold, Target},
+};
 
 impl RequestHead for Request {
     fn method(&self) -> &Method {
@@ -39,6 +42,10 @@ impl HttpRequest for Request {
 
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.headers_mut()
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.timeout().copied()
     }
 }
 
@@ -73,6 +80,11 @@ impl RepeatableRequest for Request {
         })
     }
 
+    fn target((copy, _): &Self::Spare) -> Target<'_> {
+        // A fragment is never sent, and a response's URL has none.
+        Target { method: Some(copy.method().as_str()), url: copy.url().as_str().split('#').next() }
+    }
+
     fn repeat((copy, recording): &mut Self::Spare) -> Option<Self> {
         let mut request = copy.try_clone()?;
         if let Some(recording) = recording {
@@ -105,6 +117,14 @@ impl HttpResponse for Response {
 
     fn has_ended(&self) -> bool {
         self.content_length() == Some(0)
+    }
+
+    fn has_length(&self) -> bool {
+        self.content_length().is_some()
+    }
+
+    fn final_url(&self) -> Option<&str> {
+        Some(self.url().as_str())
     }
 
     fn carry<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self {

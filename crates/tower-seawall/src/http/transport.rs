@@ -9,21 +9,6 @@ use crate::{
 
 type Cause<'a> = &'a (dyn StdError + 'static);
 
-/// No error says which request it is about, so this goes by the name of the service's type. If a
-/// name ever changes, a write is just not retried.
-pub(crate) fn is_known_client<S>() -> bool {
-    let name = std::any::type_name::<S>();
-    let clients = [
-        "tonic::transport::channel::",
-        "hyper_util::client::",
-        "reqwest::",
-        "reqwest_middleware::",
-        "tower_seawall::http::middleware::",
-    ];
-    clients.iter().any(|client| name.contains(client))
-        && !["follow_redirect", "ServiceFn", "Then<"].iter().any(|more| name.contains(more))
-}
-
 /// Judges an error of a client that we know, wherever it is in the chain.
 #[cfg(feature = "hyper")]
 pub(crate) fn judge_transport(error: &Error, redirects_off: bool) -> Option<Verdict> {

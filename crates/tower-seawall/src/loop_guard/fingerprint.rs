@@ -27,7 +27,6 @@ struct JsonAware(DefaultHasher);
 
 impl Hasher for JsonAware {
     fn write(&mut self, bytes: &[u8]) {
-        #[cfg(feature = "serde")]
         if let Some(json) = parse_json(bytes) {
             return json.hash(&mut self.0);
         }
@@ -40,7 +39,6 @@ impl Hasher for JsonAware {
 }
 
 /// JSON that has keys, and its long runs of digits, which parsing may round to the same float.
-#[cfg(feature = "serde")]
 fn parse_json(text: &[u8]) -> Option<(serde_json::Value, Vec<&[u8]>)> {
     if !matches!(text.trim_ascii_start(), [b'{' | b'[', ..]) || !text.contains(&b':') {
         return None;

@@ -23,8 +23,8 @@
 //! cooldown the call may go, and the same error once more starts another cooldown.
 //!
 //! Calls are told apart by the request's `Hash`, and errors by their text. The guard keeps only
-//! keyed hashes of both. The order of keys never matters in a `serde_json::Value`, nor, with the
-//! `serde` feature, in a string that holds JSON.
+//! keyed hashes of both. The order of keys never matters in a `serde_json::Value`, nor in a string
+//! that holds JSON.
 
 mod fingerprint;
 mod future;

@@ -82,6 +82,10 @@ impl<T: Into<Span>> Add<T> for Moment {
 impl Span {
     pub(crate) const UNLIMITED: Self = Self(u64::MAX);
 
+    pub(crate) const fn seconds(seconds: u64) -> Self {
+        Self(seconds * 1_000_000_000)
+    }
+
     pub(crate) fn duration(self) -> Duration {
         Duration::from_nanos(self.0)
     }

@@ -1,7 +1,6 @@
 //! Calling an inner service by Tower's rules, from a layer that is always ready.
 
 use std::{
-    cell::Cell,
     mem,
     pin::Pin,
     task::{Context, Poll, Waker, ready},
@@ -14,14 +13,8 @@ use super::clock::Moment;
 use crate::{
     BoxError, Error, ErrorKind,
     context::{self, Limits},
-    error::Via,
     protocol::Inspect,
 };
-
-thread_local! {
-    /// Set by every `Dispatch` that is made, and so by every one of our layers' `call`.
-    static REACHED_A_LAYER: Cell<bool> = const { Cell::new(false) };
-}
 
 /// One attempt on an inner service: the wait for its readiness, if any, and then its future.
 ///
@@ -29,20 +22,10 @@ thread_local! {
 /// given a `Service` bound, the compiler cannot prove the future `Send` when the error is a `BoxError`.
 #[pin_project(project = Projection, project_replace = Owned)]
 pub(crate) enum Dispatch<S, Req, F> {
-    Running(#[pin] F, Callee),
+    Running(#[pin] F),
     Waiting(S, Req),
     Refused(Error),
     Done,
-}
-
-/// What the inner service is.
-#[derive(Clone, Copy)]
-#[repr(usize)]
-pub(crate) enum Callee {
-    /// Another of our layers, whose errors are about this very call.
-    Layer,
-    /// The user's own code.
-    Service,
 }
 
 impl<S, Req> Dispatch<S, Req, S::Future>
@@ -77,23 +60,18 @@ where
     /// Readies and calls `service` when first polled.
     #[inline(always)]
     pub(crate) fn later(service: S, request: Req) -> Self {
-        REACHED_A_LAYER.set(true);
         Self::Waiting(service, request)
     }
 
     /// Fails with `error` when polled.
     #[inline(always)]
     pub(crate) fn refused(error: Error) -> Self {
-        REACHED_A_LAYER.set(true);
         Self::Refused(error)
     }
 
     #[inline(always)]
     fn call(service: &mut S, request: Req) -> Self {
-        REACHED_A_LAYER.set(false);
-        let future = service.call(request);
-        let is_layer = REACHED_A_LAYER.replace(true);
-        Self::Running(future, if is_layer { Callee::Layer } else { Callee::Service })
+        Self::Running(service.call(request))
     }
 
     #[inline(always)]
@@ -114,19 +92,10 @@ where
         if !matches!(*self, Self::Running(..)) {
             ready!(self.as_mut().poll_call(cx, protocol))?;
         }
-        let Projection::Running(future, callee) = self.project() else {
+        let Projection::Running(future) = self.project() else {
             unreachable!("it has been called")
         };
-        future.poll(cx).map_err(|error| Self::adopt(error, *callee, protocol))
-    }
-
-    #[cold]
-    fn adopt<P: Inspect<Req>>(error: S::Error, callee: Callee, protocol: &P) -> Error {
-        protocol.explain(match callee {
-            Callee::Layer => Error::new(error),
-            Callee::Service if P::is_client::<S>() => Error::of_service(error, Via::Client),
-            Callee::Service => Error::of_service(error, Via::Service),
-        })
+        future.poll(cx).map_err(|error| protocol.explain(Error::from_service::<S>(error)))
     }
 
     /// Is ready once the service has been called, or the call has been refused.

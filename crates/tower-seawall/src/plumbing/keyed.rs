@@ -16,7 +16,7 @@ use papaya::{Equivalent, LocalGuard};
 use tokio::time::Instant;
 
 use super::{Mutex, lock};
-use crate::setting::{Checked, require_count, require_time};
+use crate::setting::{Checked, printable, require_count, require_time};
 
 /// A longer key is stored as its start and a hash, so that a caller cannot choose its size.
 const LONGEST_KEY: usize = 128;
@@ -44,7 +44,7 @@ impl Key<Cow<'_, str>> {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)?;
+        f.write_str(&printable(&self.0))?;
         self.1.map_or(Ok(()), |port| write!(f, ":{port}"))
     }
 }
@@ -68,12 +68,13 @@ impl KeyLimits {
     }
 }
 
-/// Makes the state for each key.
+/// Makes the state for each key. Only `make` runs with no lock held, so the rest must call no
+/// listener.
 pub(crate) trait Factory {
     type State: Clone;
 
-    /// `None` keeps no keys at all.
-    fn limits(&self) -> Option<KeyLimits>;
+    /// `None` takes no new key, for now: its calls share the `unkeyed` state.
+    fn limits(&self, unkeyed: &Self::State) -> Option<KeyLimits>;
 
     fn make(&self, key: Option<Key>) -> Self::State;
 
@@ -96,7 +97,7 @@ struct Entry<T> {
 }
 
 struct Upkeep<F: Factory> {
-    factory: F,
+    factory: Arc<F>,
     /// For calls that have no key, and for new keys while there is no room.
     unkeyed: F::State,
     /// The keys in the order of sweeping, each with the last time that it was seen to be in use.
@@ -105,7 +106,8 @@ struct Upkeep<F: Factory> {
 
 impl<F: Factory> Keyed<F> {
     pub(crate) fn new(factory: F) -> Self {
-        let upkeep = Upkeep { unkeyed: factory.make(None), factory, round: VecDeque::new() };
+        let upkeep =
+            Upkeep { unkeyed: factory.make(None), factory: factory.into(), round: VecDeque::new() };
         Self { entries: papaya::HashMap::default(), upkeep: Mutex::new(upkeep) }
     }
 
@@ -142,36 +144,47 @@ impl<F: Factory> Keyed<F> {
 
     #[cold]
     fn admit(&self, key: Key) -> F::State {
-        let now = Instant::now();
-        let (entries, mut upkeep) = (self.entries.pin(), lock(&self.upkeep));
-        if let Some(entry) = entries.get(&key) {
-            return entry.state.clone();
+        // The states that a sweep forgets are dropped with this guard, once the lock is released.
+        let (entries, now) = (self.entries.pin(), Instant::now());
+        let mut made: Option<(Arc<F>, F::State)> = None;
+        loop {
+            let mut upkeep = lock(&self.upkeep);
+            if let Some(entry) = entries.get(&key) {
+                return entry.state.clone();
+            }
+            let limits = upkeep.factory.limits(&upkeep.unkeyed);
+            if !limits.is_some_and(|limits| self.make_room(&mut upkeep.round, limits, now)) {
+                return upkeep.unkeyed.clone();
+            }
+            // A reload may have changed the factory since.
+            if let Some((_, state)) = made.take_if(|(by, _)| Arc::ptr_eq(by, &upkeep.factory)) {
+                upkeep.round.push_back((key.clone(), now));
+                return entries
+                    .get_or_insert(key, Entry { state, used: false.into() })
+                    .state
+                    .clone();
+            }
+            let factory = upkeep.factory.clone();
+            drop(upkeep);
+            made = Some((factory.clone(), factory.make(Some(key.clone()))));
         }
-        let Some(limits) = upkeep.factory.limits() else { return upkeep.unkeyed.clone() };
-        self.sweep(&mut upkeep.round, limits, now);
-        if upkeep.round.len() >= limits.max {
-            return upkeep.unkeyed.clone();
-        }
-        let entry =
-            Entry { state: upkeep.factory.make(Some(key.clone())), used: AtomicBool::new(false) };
-        upkeep.round.push_back((key.clone(), now));
-        entries.get_or_insert(key, entry).state.clone()
     }
 
     /// Forgets idle keys and, if there is no room, one that has not been used since the last sweep.
-    fn sweep(
+    /// Says whether there is room now.
+    fn make_room(
         &self,
         round: &mut VecDeque<(Key, Instant)>,
         KeyLimits { max, idle }: KeyLimits,
         now: Instant,
-    ) {
+    ) -> bool {
         let entries = self.entries.pin();
         for _ in 0..SWEEP.min(2 * round.len()) {
             let is_full = round.len() >= max;
             let is_due = |(_, seen): &(Key, Instant)| now.saturating_duration_since(*seen) >= idle;
             let Some(is_idle) = round.front().map(is_due).filter(|is_idle| *is_idle || is_full)
             else {
-                return;
+                break;
             };
             let (key, seen) = round.pop_front().expect("it has a front");
             match entries.get(&key) {
@@ -180,16 +193,22 @@ impl<F: Factory> Keyed<F> {
                 _ => drop(entries.remove(&key)),
             }
         }
+        round.len() < max
     }
 }
 
 #[cfg(feature = "policy")]
 impl<F: Factory> Keyed<F> {
     /// Changes the factory, and replaces every key's state with what `renew` makes of it.
-    pub(crate) fn refit(&self, factory: F, renew: impl Fn(&F::State) -> F::State) {
+    pub(crate) fn refit(
+        &self,
+        factory: F,
+        keeps_keys: bool,
+        renew: impl Fn(&F::State) -> F::State,
+    ) {
         let (entries, mut upkeep) = (self.entries.pin(), lock(&self.upkeep));
         upkeep.unkeyed = renew(&upkeep.unkeyed);
-        if factory.limits().is_none() {
+        if !keeps_keys {
             upkeep.round.clear();
             entries.clear();
         }
@@ -201,7 +220,7 @@ impl<F: Factory> Keyed<F> {
                 );
             }
         }
-        upkeep.factory = factory;
+        upkeep.factory = factory.into();
     }
 
     /// The state of every key, starting with the calls that have none.

@@ -6,6 +6,7 @@ pub(crate) mod keyed;
 
 mod alarm;
 mod dispatch;
+mod proof;
 mod shared;
 mod timer;
 
@@ -14,8 +15,10 @@ use std::{sync::PoisonError, time::Duration};
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::time::Instant;
 
+pub use self::proof::{KnownClient, KnownClientLayer};
 pub(crate) use self::{
     dispatch::Dispatch,
+    proof::ServiceType,
     shared::{STRIPES, Shared, this_thread},
     timer::Timer,
 };

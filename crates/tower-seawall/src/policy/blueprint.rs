@@ -2,22 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Counts, Policy, monitor::Watch, settings::Limit};
+use super::{
+    Counts, Policy,
+    monitor::{Listeners, Watch},
+    settings::{DEFAULT_ATTEMPT, Limit},
+};
 use crate::{
     BulkheadLayer, CircuitBreakerLayer, OnError, RetryLayer,
     breaker::{CircuitBreakerBuilder, Trip},
     bulkhead::BulkheadBuilder,
     event::Reporter,
     hedge::{Delay, HedgeLayer},
-    plumbing::{clock::Span, keyed::KeyLimits},
+    plumbing::keyed::KeyLimits,
     rate_limit::{Bucket, Rate},
-    retry::RetryBuilder,
-    setting::{Checked, require, require_time},
+    retry::{DEFAULT_MAX_HINT, RetryBuilder},
+    setting::{Checked, printable, require, require_time},
     timeout::Idle,
 };
-
-const DEFAULT_ATTEMPT: Duration = Duration::from_secs(10);
-const DEFAULT_TOTAL: Duration = Duration::from_secs(30);
 
 /// Which end of a call a policy is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +32,14 @@ pub(super) struct TimeLimit {
     pub(super) limit: Duration,
     /// A default gives way to uploads and to calls that cannot be repeated. A set limit is exact.
     pub(super) is_default: bool,
+}
+
+impl TimeLimit {
+    /// A default grows to `least`, and a limit that was set stays.
+    #[inline]
+    pub(super) fn at_least(self, least: Duration) -> Self {
+        Self { limit: if self.is_default { self.limit.max(least) } else { self.limit }, ..self }
+    }
 }
 
 #[derive(Debug)]
@@ -51,6 +60,7 @@ pub(super) struct Blueprint {
     pub(super) rate_limit: Option<Rate>,
     pub(super) has_breaker: bool,
     pub(super) has_bulkhead: bool,
+    pub(super) listeners: Listeners,
 }
 
 /// The layers that hold one key's state.
@@ -73,59 +83,91 @@ impl Blueprint {
         let mut retry = policy.retry.builder.clone();
         let mut breaker = policy.breaker.builder.clone();
         let mut bulkhead = policy.bulkhead.builder.clone();
+        let hedge = policy.hedge.filter(|_| is_client || !policy.hedge_is_for_clients);
+        let name = &*policy.name;
+        require(printable(name) == name, "name", name, "a name with no control characters")?;
         retry.clone().build()?;
         breaker.clone().build()?;
         bulkhead.clone().build()?;
 
         if !policy.retry.on.unwrap_or(is_client) {
             retry = retry.max_attempts(1);
-            if policy.hedge.is_none() {
+            if hedge.is_none() {
                 retry = retry.budget(None);
             }
         }
         if !has_breaker {
-            breaker = breaker.trip(Trip::never());
+            breaker = breaker.trip(Trip::any([]));
         }
         if !has_bulkhead {
             (bulkhead.settings.limit, bulkhead.settings.adaptive) = (usize::MAX, None);
         }
         breaker.name = policy.name.clone();
         // Named here, so that every key shares the one copy.
-        for reporter in [&mut retry.reporter, &mut breaker.reporter, &mut bulkhead.reporter] {
-            reporter.set_name(policy.name.clone());
-        }
+        let reporters = [&mut retry.reporter, &mut breaker.reporter, &mut bulkhead.reporter];
+        let listeners = reporters.map(|reporter| {
+            reporter.set_name(name);
+            reporter.take_listeners()
+        });
         // Or clients that stop reading could hold every one of a server's default slots.
         bulkhead.settings.ends_at_head =
             !has_bulkhead || (!is_client && policy.bulkhead.on.is_none());
 
-        let attempt = time_limit("timeout.attempt", policy.attempt, DEFAULT_ATTEMPT)?;
+        let attempt = time_limit("timeout.attempt", policy.attempt, policy.default_attempt)?;
         let set_attempt = attempt
             .filter(|attempt| !attempt.is_default)
             .map_or(Duration::ZERO, |attempt| attempt.limit);
-        let all_attempts = set_attempt.saturating_mul(retry.plan.max_attempts);
-        let blueprint = Self {
+        let mut blueprint = Self {
             side,
             attempt,
-            total: time_limit("timeout.total", policy.total, DEFAULT_TOTAL.max(all_attempts))?,
-            idle: Idle(match policy.body_idle {
-                Limit::Default => None,
-                Limit::Set(limit) => {
-                    require_time("timeout.body_idle", limit).map(|()| Some(limit.into()))?
-                }
-                Limit::Off => Some(Span::UNLIMITED),
-            }),
+            total: time_limit("timeout.total", policy.total, policy.default_total)?,
+            idle: match time_limit("timeout.body_idle", policy.body_idle, Duration::MAX)? {
+                Some(TimeLimit { is_default: true, .. }) => Idle::DEFAULT,
+                limit => Idle::set(limit.map(|limit| limit.limit)),
+            },
             deadline: policy.deadline,
             counts: policy.counts,
             keys: policy.keys,
             retry,
             breaker,
             bulkhead,
-            hedge: policy.hedge,
+            hedge,
             rate_limit: policy.rate_limit,
             has_breaker,
             has_bulkhead,
+            listeners,
         };
+        blueprint.stretch_defaults(set_attempt);
         blueprint.check(policy, set_attempt).map(|()| blueprint)
+    }
+
+    /// Makes the default time limits long enough for all that the user has set.
+    fn stretch_defaults(&mut self, set_attempt: Duration) {
+        let plan = &self.retry.plan;
+        let set_total = self.total.filter(|total| !total.is_default).map(|total| total.limit);
+        let set_outer = set_total.into_iter().chain(self.deadline).min().unwrap_or_default();
+        let waits = [
+            self.max_wait(),
+            self.rate_limit.map(|rate| rate.max_wait),
+            self.hedge.and_then(Delay::fixed_time),
+            Some(plan.backoff.longest_total(plan.max_attempts - 1)),
+            Some(plan.max_hint).filter(|hint| *hint != DEFAULT_MAX_HINT),
+        ];
+        let last_attempt = if set_attempt.is_zero() { DEFAULT_ATTEMPT } else { set_attempt };
+        let after_waits = waits.into_iter().flatten().fold(last_attempt, Duration::saturating_add);
+        let least = set_attempt.saturating_mul(plan.max_attempts).max(after_waits).max(set_outer);
+        self.attempt = self.attempt.map(|attempt| attempt.at_least(set_outer / plan.max_attempts));
+        self.total = self.total.map(|total| total.at_least(least));
+    }
+
+    /// How long a call may wait for a slot, if that is set.
+    fn max_wait(&self) -> Option<Duration> {
+        Some(self.bulkhead.settings.max_wait)
+            .filter(|wait| self.has_bulkhead && *wait != Duration::MAX)
+    }
+
+    pub(super) fn is_server(&self) -> bool {
+        self.side == Side::Server
     }
 
     /// Refuses what no single layer can: the policy's own settings, and contradictions.
@@ -141,9 +183,7 @@ impl Blueprint {
                 "statuses from 400 to 599, such as 429",
             )?;
         }
-        let queue = self.bulkhead.settings;
-        let max_wait =
-            Some(queue.max_wait).filter(|wait| self.has_bulkhead && *wait != Duration::MAX);
+        let (queue, max_wait) = (self.bulkhead.settings, self.max_wait());
         if let Some(wait) = max_wait {
             require(
                 queue.room > 0,

@@ -77,7 +77,8 @@ impl<P: Form, C, K, W> PolicyLayer<P, C, K, W> {
     ///
     /// A policy that keeps its name keeps its state: an open breaker stays open, calls in flight keep
     /// their slots, and spent tokens stay spent. Calls under way finish with the retry settings and
-    /// time limits that they began with.
+    /// time limits that they began with. A pattern keeps its listeners unless the new policy gives it
+    /// some, since a file cannot.
     pub fn reload(&self, policies: impl Into<Policies>) -> Result<(), InvalidPolicy> {
         log_reload(self.live.reload(&policies.into()))
     }
@@ -95,9 +96,11 @@ impl<P: Form, C, K, W> PolicyLayer<P, C, K, W> {
     }
 
     /// The breakers of the policy `name`, each with its key, so that you can force or reset them.
+    ///
+    /// The first has no key. While it is forced, it also takes the calls of every key that is new.
     pub fn breakers(&self, name: &str) -> Vec<(Option<String>, CircuitBreakerLayer)> {
-        let states =
-            self.live.hub.states().into_iter().filter(|states| *states.monitor.name == *name);
+        let states = self.live.hub.states();
+        let states = states.iter().filter(|states| *states.monitor.name == *name);
         let instances = states.flat_map(|states| states.all());
         instances
             .map(|(key, instance)| (key.map(|key| key.to_string()), instance.breaker))

@@ -8,11 +8,11 @@ use std::{
 use arc_swap::ArcSwap;
 
 use super::{
-    Form, InvalidPolicy, Policies, Policy,
+    Form, InvalidPolicy, Policies,
     blueprint::{Blueprint, Instance, Side},
-    latency::Latency,
     monitor::{Audience, Monitor},
     routes::Routes,
+    set::Plan,
     states::States,
 };
 use crate::plumbing::{Shared, lock};
@@ -29,13 +29,13 @@ pub(super) struct Live<P> {
 #[derive(Debug, Default)]
 pub(super) struct Hub {
     pub(super) audience: Arc<Audience>,
-    /// Locked for the whole of a reload, so that two cannot interleave.
+    /// Locked while a reload is applied, so that two cannot interleave.
     roster: Mutex<Roster>,
 }
 
 #[derive(Debug, Default)]
 struct Roster {
-    states: Vec<Arc<States>>,
+    states: Arc<[Arc<States>]>,
     /// Policies that the program has asked for by name, which a reload may not remove.
     pinned: HashSet<Arc<str>>,
 }
@@ -45,106 +45,104 @@ struct Roster {
 pub(super) struct Table<P> {
     pub(super) policies: Vec<Target<P>>,
     pub(super) by_name: HashMap<Arc<str>, usize, foldhash::fast::RandomState>,
-    pub(super) routes: Vec<Target<P>>,
     pub(super) router: Routes,
+    /// Each route's policy, and what the route says of its requests being idempotent.
+    pub(super) routes: Vec<(usize, Option<bool>)>,
 }
 
-/// A policy, as one route sees it.
-#[derive(Clone, Debug)]
+/// One policy.
+#[derive(Debug)]
 pub(super) struct Target<P> {
-    pub(super) protocol: P,
+    /// For a route that says nothing, that says "not idempotent", and that says "idempotent".
+    protocols: [P; 3],
     pub(super) blueprint: Arc<Blueprint>,
     pub(super) unkeyed: Instance,
     pub(super) states: Arc<States>,
     pub(super) monitor: Shared<Arc<Monitor>>,
 }
 
+impl<P> Target<P> {
+    #[inline]
+    pub(super) fn protocol(&self, idempotent: Option<bool>) -> &P {
+        &self.protocols[idempotent.map_or(0, |said| 1 + usize::from(said))]
+    }
+}
+
 impl<P: Form> Live<P> {
     pub(super) fn new(policies: &Policies, protocol: P, side: Side) -> Result<Self, InvalidPolicy> {
-        let hub = Arc::<Hub>::default();
-        let table = Table::new(policies, &protocol, side, &hub.audience, &mut lock(&hub.roster))?;
-        Ok(Self { table: ArcSwap::from_pointee(table), hub, side, protocol })
+        let (plan, hub) = (policies.plan(side)?, Arc::<Hub>::default());
+        let states = states_for::<P>(&plan, &[], &hub.audience);
+        let table = ArcSwap::from_pointee(Table::new(plan, &states, &protocol));
+        lock(&hub.roster).states = states;
+        Ok(Self { table, hub, side, protocol })
     }
 
+    /// Checks everything first. Listeners and the metrics recorder run before and after the lock.
     pub(super) fn reload(&self, policies: &Policies) -> Result<(), InvalidPolicy> {
-        let mut roster = lock(&self.hub.roster);
-        self.table.store(Arc::new(Table::new(
-            policies,
-            &self.protocol,
-            self.side,
-            &self.hub.audience,
-            &mut roster,
-        )?));
-        Ok(())
+        let plan = policies.plan(self.side)?;
+        loop {
+            let old = self.hub.states();
+            let new = states_for::<P>(&plan, &old, &self.hub.audience);
+            let mut roster = lock(&self.hub.roster);
+            if !Arc::ptr_eq(&old, &roster.states) {
+                continue;
+            }
+            policies.require_all(&roster.pinned)?;
+            let replaced = new.iter().zip(&plan.policies).map(|(states, (_, blueprint))| {
+                let instances = states.all();
+                states.reconfigure(blueprint);
+                (instances, states.monitor.listen(&blueprint.listeners))
+            });
+            let replaced: Vec<_> = replaced.collect();
+            let table = self.table.swap(Arc::new(Table::new(plan, &new, &self.protocol)));
+            roster.states = new.clone();
+            drop(roster);
+            drop((table, replaced));
+            new.iter().for_each(|states| states.announce());
+            return Ok(());
+        }
     }
+}
+
+/// Each policy's state: the `old` one of its name, or else a new one.
+fn states_for<P: Form>(
+    plan: &Plan<'_>,
+    old: &[Arc<States>],
+    audience: &Arc<Audience>,
+) -> Arc<[Arc<States>]> {
+    let old: HashMap<_, _> = old.iter().map(|states| (&states.monitor.name, states)).collect();
+    let states = plan.policies.iter().map(|(policy, blueprint)| match old.get(&policy.name) {
+        Some(&states) => states.clone(),
+        None => {
+            let monitor = Monitor::new(policy, blueprint, P::FAMILY, audience);
+            Arc::new(States::new(blueprint.clone(), monitor))
+        }
+    });
+    states.collect()
 }
 
 impl<P: Form> Table<P> {
-    /// Checks everything, and only then carries the roster's state over to the new settings.
-    fn new(
-        policies: &Policies,
-        protocol: &P,
-        side: Side,
-        audience: &Arc<Audience>,
-        roster: &mut Roster,
-    ) -> Result<Self, InvalidPolicy> {
-        policies.require_all(&roster.pinned)?;
-        let plan = policies.plan(side)?;
-
-        let mut old: HashMap<_, _> =
-            roster.states.drain(..).map(|states| (states.monitor.name.clone(), states)).collect();
-        let mut targets = Vec::new();
-        for (policy, blueprint) in &plan.policies {
-            let states = match old.remove(&policy.name) {
-                Some(states) => {
-                    states.reconfigure(blueprint);
-                    states
-                }
-                None => {
-                    Arc::new(States::new(blueprint.clone(), monitor::<P>(policy, side, audience)))
-                }
-            };
-            roster.states.push(states.clone());
-            targets.push(Target {
-                protocol: protocol.tuned(&policy.tuning, None),
+    fn new(plan: Plan<'_>, states: &[Arc<States>], protocol: &P) -> Self {
+        let targets =
+            plan.policies.iter().zip(states).map(|((policy, blueprint), states)| Target {
+                protocols: [None, Some(false), Some(true)]
+                    .map(|idempotent| protocol.tuned(&policy.tuning, idempotent)),
                 blueprint: blueprint.clone(),
                 unkeyed: states.unkeyed(),
                 monitor: Shared::new(states.monitor.clone()),
-                states,
+                states: states.clone(),
             });
-        }
-        let routes = plan.routes.iter().map(|&(route, policy)| Target {
-            protocol: protocol.tuned(&plan.policies[policy].0.tuning, route.idempotent),
-            ..targets[policy].clone()
-        });
-        Ok(Self {
-            by_name: targets
-                .iter()
-                .map(|target| target.blueprint.name().clone())
-                .zip(0..)
-                .collect(),
-            routes: routes.collect(),
-            policies: targets,
+        Self {
+            policies: targets.collect(),
+            by_name: states.iter().map(|states| states.monitor.name.clone()).zip(0..).collect(),
+            routes: plan.routes.iter().map(|(route, policy)| (*policy, route.idempotent)).collect(),
             router: plan.router,
-        })
+        }
     }
 }
 
-#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
-fn monitor<P: Form>(policy: &Policy, side: Side, audience: &Arc<Audience>) -> Arc<Monitor> {
-    Arc::new(Monitor {
-        name: policy.name.clone(),
-        audience: audience.clone(),
-        latency: Latency::default(),
-        #[cfg(feature = "metrics")]
-        meters: policy
-            .metrics
-            .then(|| crate::metrics::Meters::new(&policy.name, P::FAMILY, side == Side::Server)),
-    })
-}
-
 impl Hub {
-    pub(super) fn states(&self) -> Vec<Arc<States>> {
+    pub(super) fn states(&self) -> Arc<[Arc<States>]> {
         lock(&self.roster).states.clone()
     }
 

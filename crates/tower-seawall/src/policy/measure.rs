@@ -12,7 +12,7 @@ use tower_service::Service;
 
 use super::{FormResponse, monitor::Monitor};
 use crate::{
-    Error, ErrorKind, Health,
+    Error, ErrorKind, Health, Verdict,
     plumbing::{
         Shared,
         clock::{self, Moment},
@@ -113,7 +113,8 @@ where
             outcome: Outcome {
                 status: outcome.as_ref().ok().and_then(P::status),
                 error: outcome.as_ref().err().map(Error::kind),
-                health: this.protocol.classify(outcome.as_ref()).health,
+                health: Verdict::of(outcome.as_ref(), |outcome| this.protocol.classify(outcome))
+                    .health,
             },
         };
         let hold = match outcome {

@@ -4,10 +4,16 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::{PolicyEvent, latency::Latency, measure::Attempt};
+use super::{
+    Policy, PolicyEvent,
+    blueprint::Blueprint,
+    latency::Latency,
+    measure::{Attempt, Family},
+};
 #[cfg(feature = "metrics")]
 use crate::metrics::{BreakerGauge, Meters};
 use crate::{
+    ErrorKind,
     event::{Event, Level, Observer, Publisher, Reporter},
     plumbing::keyed::Key,
 };
@@ -15,17 +21,46 @@ use crate::{
 /// The registries that a layer has been added to.
 pub(super) type Audience = ArcSwap<Vec<Arc<Publisher<PolicyEvent>>>>;
 
+/// What the user gave to the `on_event` of the retry, the breaker and the bulkhead.
+pub(super) type Listeners = [Option<Reporter>; 3];
+
 /// One policy's observers.
 #[derive(Debug)]
 pub(super) struct Monitor {
     pub(super) name: Arc<str>,
-    pub(super) audience: Arc<Audience>,
+    audience: Arc<Audience>,
+    /// Here and not in each key, so that a reload changes them for all at once.
+    listeners: ArcSwap<Listeners>,
     pub(super) latency: Latency,
     #[cfg(feature = "metrics")]
     pub(super) meters: Option<Arc<Meters>>,
 }
 
 impl Monitor {
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(super) fn new(
+        policy: &Policy,
+        blueprint: &Blueprint,
+        family: Family,
+        audience: &Arc<Audience>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            name: policy.name.clone(),
+            audience: audience.clone(),
+            listeners: ArcSwap::from_pointee(blueprint.listeners.clone()),
+            latency: Latency::default(),
+            #[cfg(feature = "metrics")]
+            meters: policy
+                .metrics
+                .then(|| Meters::new(&policy.name, family, blueprint.is_server())),
+        })
+    }
+
+    /// Replaces the listeners of each pattern that has `new` ones, and returns the old.
+    pub(super) fn listen(&self, new: &Listeners) -> Arc<Listeners> {
+        self.listeners.rcu(|old| std::array::from_fn(|at| new[at].clone().or(old[at].clone())))
+    }
+
     /// Whether anyone wants to know how long attempts take.
     #[inline]
     pub(super) fn measures(&self) -> bool {
@@ -76,7 +111,7 @@ impl Watch {
     }
 
     pub(super) fn observe(self: &Arc<Self>, reporter: &mut Reporter) {
-        reporter.set_name(self.monitor.name.clone());
+        reporter.set_name(&self.monitor.name);
         reporter.attach(self.clone(), self.monitor.has_meters());
     }
 }
@@ -91,6 +126,14 @@ impl Observer for Watch {
         if let Some(breaker) = &self.breaker {
             breaker.event(event);
         }
+        let [retry, breaker, bulkhead] = &**self.monitor.listeners.load();
+        let listeners = match event {
+            Event::Retrying { .. } | Event::NotRetried(_) => retry,
+            Event::StateChanged(_) | Event::Rejected(ErrorKind::CircuitOpen) => breaker,
+            Event::Rejected(ErrorKind::BulkheadFull | ErrorKind::Timeout) => bulkhead,
+            _ => &None,
+        };
+        listeners.iter().for_each(|listeners| listeners.tell(event));
         for registry in self.monitor.audience.load().iter() {
             registry.publish(|| PolicyEvent {
                 policy: self.monitor.name.clone(),

@@ -96,7 +96,7 @@ impl Registry {
 
     fn policies(&self) -> impl Iterator<Item = Arc<States>> {
         let hubs: Vec<_> = lock(&self.layers).iter().filter_map(Weak::upgrade).collect();
-        hubs.into_iter().flat_map(|hub| hub.states())
+        hubs.into_iter().flat_map(|hub| hub.states().to_vec())
     }
 }
 

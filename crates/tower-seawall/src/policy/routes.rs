@@ -30,6 +30,11 @@ const METHODS: [&str; 17] = [
     "UNLOCK",
 ];
 
+/// The length of URL that RFC 9110 §4.1 asks every server to take.
+const LONGEST_PATH: usize = 8000;
+/// matchit panics at one more.
+const MOST_PARAMETERS: usize = 25;
+
 /// The requests that go to one policy.
 ///
 /// The most specific path wins, and then a route that names the method. The order of routes does not
@@ -68,6 +73,16 @@ impl Route {
 
     fn check(&self) -> Checked {
         let path = &self.path;
+        let length = format_args!("{} bytes long", path.len());
+        require(
+            path.len() <= LONGEST_PATH,
+            "path",
+            length,
+            format_args!("at most {LONGEST_PATH}"),
+        )?;
+        let has_few_parameters = path.matches('{').count() <= MOST_PARAMETERS;
+        let advice = format_args!("at most {MOST_PARAMETERS} parameters");
+        require(has_few_parameters, "path", path, advice)?;
         let is_plain = path.starts_with('/')
             && path.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#\\".contains(&byte));
         require(

@@ -67,7 +67,7 @@ where
     #[inline(always)]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let table = self.layer.live.table.load();
-        let target = self.target(&table, &request);
+        let (target, protocol) = self.target(&table, &request);
         let (guard, keyed);
         let instance = match self.key(&request).filter(|_| target.blueprint.keys.is_some()) {
             Some(key) => {
@@ -78,8 +78,8 @@ where
             None => &target.unkeyed,
         };
 
-        let (now, protocol) = (Moment::now(), &target.protocol);
-        let (timeout, total) = time_limits(target, &mut request, now);
+        let now = Moment::now();
+        let (timeout, total) = time_limits(&target.blueprint, protocol, &mut request, now);
         let inner = Measure {
             inner: timeout.wrap(self.inner.clone()),
             protocol: protocol.clone(),
@@ -104,23 +104,22 @@ where
 
 impl<S, P, C, K, W> PolicyService<S, P, C, K, W> {
     #[inline(always)]
-    fn target<'t, Req>(&self, table: &'t Table<P>, request: &Req) -> &'t Target<P>
+    fn target<'t, Req>(&self, table: &'t Table<P>, request: &Req) -> (&'t Target<P>, &'t P)
     where
         P: FormRequest<Req>,
         C: Choose<Req>,
     {
         let PolicyLayer { only, choose, .. } = &self.layer;
-        let named = |name: Option<&str>| Some(&table.policies[*table.by_name.get(name?)?]);
-        let routed = || {
-            let (method, path) =
-                (!table.router.is_empty()).then(|| P::method_and_path(request))??;
-            Some(&table.routes[table.router.find(method, path)?])
-        };
-        named(P::named_policy(request))
+        // A route says what is safe to repeat, even if the policy is chosen in another way.
+        let route = (!table.router.is_empty()).then(|| P::method_and_path(request)).flatten();
+        let route = route.and_then(|(method, path)| table.router.find(method, path));
+        let (routed, idempotent) = route.map_or((0, None), |route| table.routes[route]);
+        let named = |name: Option<&str>| table.by_name.get(name?).copied();
+        let policy = named(P::named_policy(request))
             .or_else(|| named(only.as_ref().map(|name| &***name)))
-            .or_else(|| named(choose.policy(request)))
-            .or_else(routed)
-            .unwrap_or(&table.policies[0])
+            .or_else(|| named(choose.policy(request)));
+        let target = &table.policies[policy.unwrap_or(routed)];
+        (target, target.protocol(idempotent))
     }
 
     #[inline(always)]

@@ -12,6 +12,8 @@ use crate::{
     retry::{Backoff, RetryBuilder},
 };
 
+pub(super) const DEFAULT_ATTEMPT: Duration = Duration::from_secs(10);
+
 /// The settings for one dependency or one kind of route. See the [module's docs](super).
 ///
 /// | By default | On a client | On a server |
@@ -21,14 +23,17 @@ use crate::{
 /// | Calls at once | 1,024 | 1,024, each until its response's head |
 /// | Separate state | For each host, up to 1,000 | None |
 ///
-/// The default time limits start again while an upload makes progress, and a call that cannot be
-/// repeated gets the whole total for its one attempt. A limit that you set is exact.
+/// A time limit that you set is exact. The default limits grow to fit your other settings and a
+/// request's own timeout, and start again while an upload makes progress. A request that cannot be
+/// retried may use the whole total for its one attempt.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Policy {
     pub(super) name: Arc<str>,
     pub(super) attempt: Limit,
     pub(super) total: Limit,
+    pub(super) default_attempt: Duration,
+    pub(super) default_total: Duration,
     pub(super) body_idle: Limit,
     pub(super) deadline: Option<Duration>,
     pub(super) retry: Part<RetryBuilder<OnError>>,
@@ -36,6 +41,8 @@ pub struct Policy {
     pub(super) counts: Counts,
     pub(super) bulkhead: Part<BulkheadBuilder<OnError>>,
     pub(super) hedge: Option<Delay>,
+    /// The hedge comes from a file's `[defaults]`, so a server does not take it.
+    pub(super) hedge_is_for_clients: bool,
     pub(super) rate_limit: Option<Rate>,
     pub(super) keys: Option<KeyLimits>,
     pub(super) tuning: Tuning,
@@ -102,6 +109,8 @@ impl Policy {
         Self {
             attempt: Limit::Default,
             total: Limit::Default,
+            default_attempt: DEFAULT_ATTEMPT,
+            default_total: 3 * DEFAULT_ATTEMPT,
             body_idle: Limit::Default,
             deadline: None,
             retry: Part::new(RetryLayer::builder(OnError::new())),
@@ -109,6 +118,7 @@ impl Policy {
             counts: Counts::Attempts,
             bulkhead: Part::new(BulkheadLayer::builder(OnError::new(), 1024)),
             hedge: None,
+            hedge_is_for_clients: false,
             rate_limit: None,
             keys: Some(KeyLimits::default()),
             tuning: Tuning::default(),
@@ -122,7 +132,7 @@ impl Policy {
     pub fn llm(name: impl Into<Arc<str>>) -> Self {
         let limit = Duration::from_secs(600);
         let backoff = Backoff::exponential(Duration::from_millis(500)).max(Duration::from_secs(8));
-        let mut policy = Self::new(name).attempt_timeout(limit).total_timeout(limit);
+        let mut policy = Self { default_attempt: limit, default_total: limit, ..Self::new(name) };
         policy.retry.builder = policy.retry.builder.backoff(backoff);
         policy.tuning.unprocessed = vec![429, 529];
         policy
@@ -143,8 +153,8 @@ impl Policy {
         Self { attempt: limit.into().into(), ..self }
     }
 
-    /// The limit on all attempts and the waits between them. If you set only the attempt's limit, the
-    /// default grows to fit every attempt.
+    /// The limit on all attempts and the waits between them. If you set only this, each attempt
+    /// gets at least an equal share of it.
     pub fn total_timeout(self, limit: impl Into<Option<Duration>>) -> Self {
         Self { total: limit.into().into(), ..self }
     }
@@ -188,7 +198,7 @@ impl Policy {
 
     /// [Hedges](crate::hedge) slow idempotent calls after this delay, on the retry's budget.
     pub fn hedge(self, delay: impl Into<Delay>) -> Self {
-        Self { hedge: Some(delay.into()), ..self }
+        Self { hedge: Some(delay.into()), hedge_is_for_clients: false, ..self }
     }
 
     /// [Limits the rate](crate::rate_limit) of attempts, for each host or key.

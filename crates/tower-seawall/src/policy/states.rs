@@ -27,8 +27,9 @@ pub(super) struct Maker {
 impl Factory for Maker {
     type State = Instance;
 
-    fn limits(&self) -> Option<KeyLimits> {
-        self.blueprint.keys
+    fn limits(&self, unkeyed: &Instance) -> Option<KeyLimits> {
+        // Someone who has forced a policy's breakers means the keys that are yet to come too.
+        self.blueprint.keys.filter(|_| !unkeyed.breaker.peek().forced)
     }
 
     fn make(&self, key: Option<Key>) -> Instance {
@@ -36,7 +37,7 @@ impl Factory for Maker {
     }
 
     fn must_stay(instance: &Instance, is_idle: bool) -> bool {
-        let (slots, breaker) = (instance.bulkhead.snapshot(), instance.breaker.snapshot());
+        let (slots, breaker) = (instance.bulkhead.snapshot(), instance.breaker.peek());
         let is_tripped =
             breaker.state == State::Open || (breaker.state == State::HalfOpen && !is_idle);
         let is_limiting = instance.bucket.as_ref().is_some_and(|bucket| bucket.is_in_use());
@@ -53,10 +54,18 @@ impl States {
         Self { keyed, monitor }
     }
 
-    /// Gives every key the new settings, and keeps its state.
+    /// Gives every key the new settings, and keeps its state. It calls no listener, and wakes no call.
     pub(super) fn reconfigure(&self, blueprint: &Arc<Blueprint>) {
         let maker = Maker { blueprint: blueprint.clone(), monitor: self.monitor.clone() };
-        self.keyed.refit(maker, |old| blueprint.take_over(old));
+        self.keyed.refit(maker, blueprint.keys.is_some(), |old| blueprint.take_over(old));
+    }
+
+    /// Does what [`reconfigure`](Self::reconfigure) left until no lock is held.
+    pub(super) fn announce(&self) {
+        for (_, instance) in self.all() {
+            instance.breaker.state();
+            instance.bulkhead.serve_queue();
+        }
     }
 
     /// The state of the calls that have no key.

@@ -4,8 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     FormRequest,
-    blueprint::{Side, TimeLimit},
-    live::Target,
+    blueprint::{Blueprint, Side, TimeLimit},
     measure::Family,
 };
 use crate::{
@@ -31,13 +30,22 @@ pub(super) struct Total {
 /// The attempt's timeout, and the total.
 #[inline(always)]
 pub(super) fn time_limits<P: FormRequest<Req>, Req>(
-    target: &Target<P>,
+    blueprint: &Blueprint,
+    protocol: &P,
     request: &mut Req,
     now: Moment,
 ) -> (TimeoutLayer<P>, Total) {
-    let Target { protocol, blueprint, .. } = target;
-    let attempt = blueprint.attempt_for(|| protocol.is_idempotent(request));
-    let total = blueprint.total;
+    let mut attempt = blueprint.attempt_for(|| protocol.is_idempotent(request));
+    let mut total = blueprint.total;
+    // A remote caller can only shorten our limits, and a deadline in the request may be a copy of theirs.
+    let stated = || protocol.time_left(request).filter(|_| Limits::current().remote.is_never());
+    if let Some(own) = protocol.own_timeout(request).or_else(stated)
+        && !blueprint.is_server()
+    {
+        attempt = attempt.map(|attempt| attempt.at_least(own));
+        total = total
+            .map(|total| total.at_least(own.saturating_mul(blueprint.retry.plan.max_attempts)));
+    }
 
     let mut upload = None;
     let in_memory = P::watch_upload(request, || {

@@ -40,7 +40,7 @@ impl Form for Http {
     fn tuned(&self, tuning: &Tuning, idempotent: Option<bool>) -> Self {
         let http = Self(tune(&self.0, tuning, idempotent));
         let statuses = tuning.unprocessed.iter().filter_map(|&status| status.try_into().ok());
-        let http = statuses.fold(http, |http, status| http.unprocessed([status]));
+        let http = if tuning.unprocessed.is_empty() { http } else { http.unprocessed(statuses) };
         if tuning.idempotency_key { http.honours_idempotency_key() } else { http }
     }
 

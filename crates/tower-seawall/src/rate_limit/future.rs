@@ -12,7 +12,7 @@ use tower_service::Service;
 
 use super::bucket::{Admission, Bucket};
 use crate::{
-    BoxError, Error,
+    BoxError, Error, Verdict,
     context::Stated,
     plumbing::{Dispatch, clock::Moment, opaque_debug},
     protocol::{Classify, Inspect},
@@ -76,7 +76,8 @@ where
         let _guard = this.stated.enter();
         let outcome = ready!(this.attempt.poll(cx, protocol));
         if let Some(bucket) = this.pauses
-            && let Some(hint) = protocol.classify(outcome.as_ref()).hint
+            && let Some(hint) =
+                Verdict::of(outcome.as_ref(), |outcome| protocol.classify(outcome)).hint
         {
             bucket.pause(hint.duration());
         }

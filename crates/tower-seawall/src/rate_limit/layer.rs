@@ -46,7 +46,7 @@ pub(super) struct Settings {
 impl Factory for Settings {
     type State = Arc<Bucket>;
 
-    fn limits(&self) -> Option<KeyLimits> {
+    fn limits(&self, _: &Arc<Bucket>) -> Option<KeyLimits> {
         Some(self.keys)
     }
 

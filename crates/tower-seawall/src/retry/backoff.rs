@@ -25,6 +25,8 @@ pub struct Backoff {
     curve: Curve,
     pub(super) max: Duration,
     pub(super) jitter: Jitter,
+    /// The first wait is not the user's, so it gives way to a lower cap.
+    is_default: bool,
 }
 
 #[derive(Clone)]
@@ -71,7 +73,7 @@ impl Backoff {
     }
 
     fn with(curve: Curve, max: Duration) -> Self {
-        Self { curve, max, jitter: Jitter::Full }
+        Self { curve, max, jitter: Jitter::Full, is_default: false }
     }
 
     /// Multiplies each wait by `factor` to get the next. A custom curve ignores it.
@@ -149,18 +151,38 @@ impl Backoff {
         wait.min(self.max)
     }
 
+    /// The most that the first `retries` waits can add up to.
+    #[cfg(feature = "policy")]
+    pub(crate) fn longest_total(&self, retries: u32) -> Duration {
+        // Any waits past these are each taken to be as long as the last.
+        let summed = retries.min(64);
+        let rest = self.longest(retries).saturating_mul(retries - summed);
+        (1..=summed).map(|failures| self.longest(failures)).fold(rest, Duration::saturating_add)
+    }
+
+    #[cfg(feature = "policy")]
+    pub(super) fn longest(&self, failures: u32) -> Duration {
+        let wait = self.before_jitter(failures);
+        let longest = match self.jitter {
+            Jitter::Full | Jitter::Equal | Jitter::None => wait,
+            Jitter::Proportional => wait.saturating_add(wait / 2),
+            Jitter::Decorrelated => scale(self.before_jitter(1), 3_f64.powf(failures.into())),
+        };
+        longest.min(self.max)
+    }
+
     /// Checks that the settings make sense.
     pub fn check(&self) -> Checked {
         let Curve::Exponential { base, factor } = self.curve else { return Ok(()) };
         require_factor("retry.backoff.factor", factor)?;
         let advice = format_args!("at least the first wait, which is {base:?}");
-        require(self.max >= base, "retry.backoff.max", self.max, advice)
+        require(self.max >= base || self.is_default, "retry.backoff.max", self.max, advice)
     }
 }
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self::exponential(Duration::from_millis(100))
+        Self { is_default: true, ..Self::exponential(Duration::from_millis(100)) }
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{
     context::{Mark, Scope},
     event::{Event, NoRetry},
     plumbing::{Dispatch, Timer, after, clock::Moment, opaque_debug},
-    protocol::{Classify, Repeat},
+    protocol::{Classify, Repeat, judge},
 };
 
 type Outcome<S, Req> = Result<<S as Service<Req>>::Response, Error>;
@@ -145,7 +145,9 @@ where
     /// Classifies an outcome, and pays a success into the budget.
     #[inline(always)]
     fn judge(&self, outcome: Result<&S::Response, &Error>) -> Verdict {
-        let verdict = self.protocol.classify(outcome);
+        let verdict = judge::<S, _, _>(&self.protocol, outcome, || {
+            Some(self.protocol.target(self.spare.as_ref()?))
+        });
         if verdict.health == Health::Success {
             self.standby.core().reward();
         }

@@ -14,6 +14,8 @@ use crate::{
     setting::{Checked, require_count},
 };
 
+pub(crate) const DEFAULT_MAX_HINT: Duration = Duration::from_secs(60);
+
 /// Sends a failed call again. See the [module's docs](super).
 ///
 /// By default a call gets 3 attempts, with the default [`Backoff`] and [`Budget`]. Clones, and the
@@ -72,7 +74,7 @@ impl<P: Protocol> RetryLayer<P> {
             max_attempts: 3,
             backoff: Backoff::default(),
             budget: None,
-            max_hint: Duration::from_secs(60),
+            max_hint: DEFAULT_MAX_HINT,
         };
         RetryBuilder {
             protocol,

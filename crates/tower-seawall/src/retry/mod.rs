@@ -30,12 +30,12 @@ mod plan;
 mod service;
 mod standby;
 
-#[cfg(feature = "policy")]
-pub(crate) use self::service::CallOnce;
 pub use self::{
     backoff::{Backoff, Jitter},
     future::ResponseFuture,
     layer::{RetryBuilder, RetryLayer},
     service::Retry,
 };
+#[cfg(feature = "policy")]
+pub(crate) use self::{layer::DEFAULT_MAX_HINT, service::CallOnce};
 pub use crate::budget::{Budget, BudgetBuilder};

@@ -18,10 +18,7 @@ use crate::{
     BoxError,
     context::{Limits, Mark},
     http::ResponseBody,
-    plumbing::{
-        clock::{Moment, Span},
-        opaque_debug,
-    },
+    plumbing::{clock::Moment, opaque_debug},
     protocol::{Classify, Inspect},
     timeout::{self, BodyWatch, Idle},
 };
@@ -53,7 +50,7 @@ where
             // With no time left, the handler is never called.
             Err(header) => (Some(Duration::ZERO), Some(Box::new(layer.protocol.malformed(header)))),
         };
-        let (protocol, idle) = (layer.protocol.clone(), Idle(Some(Span::UNLIMITED)));
+        let (protocol, idle) = (layer.protocol.clone(), Idle::set(None));
         let now = Moment::now();
         let limits = Limits { remote: now + left, ..Limits::NONE };
         let work = {

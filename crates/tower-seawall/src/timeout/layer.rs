@@ -43,7 +43,7 @@ impl<P: Protocol> TimeoutLayer<P> {
             protocol,
             limit: limit.into(),
             per_request: Standard,
-            idle: Idle(None),
+            idle: Idle::DEFAULT,
             deadline: Span::UNLIMITED,
             upload: None,
         }
@@ -82,10 +82,10 @@ impl<P, F> TimeoutBuilder<P, F> {
 
     /// How long a reader may wait for the next part of a response's body; `None` is for ever.
     ///
-    /// The default is 60 s, except for gRPC and server-sent events, which may be quiet. A limit that
-    /// you set applies to those too.
+    /// The default is 60 s for a body of stated length, or the request's own timeout if that is longer.
+    /// Any other body is a stream, which may be quiet. A limit that you set applies to streams too.
     pub fn body_idle(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.0.idle = Idle(Some(limit.into().into()));
+        self.0.idle = Idle::set(limit.into());
         self
     }
 
@@ -99,7 +99,7 @@ impl<P, F> TimeoutBuilder<P, F> {
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<TimeoutLayer<P, F>> {
         require_time("timeout.attempt", self.0.limit.duration())?;
-        require_time("timeout.body_idle", self.0.idle.0.unwrap_or(Span::UNLIMITED).duration())?;
+        require_time("timeout.body_idle", self.0.idle.limit.duration())?;
         require_time("timeout.deadline", self.0.deadline.duration())?;
         Ok(self.0)
     }

@@ -47,12 +47,13 @@ where
             whole: now + Span::from(protocol.time_left(&request)).min(*deadline),
             ..Limits::NONE
         };
+        let idle = idle.for_request(protocol.own_timeout(&request));
         ResponseFuture::new(
             &mut self.inner,
             request,
             protocol.clone(),
             limits,
-            *idle,
+            idle,
             upload.clone(),
             now,
         )

@@ -15,14 +15,30 @@ use crate::{
     protocol::Hold,
 };
 
-/// How long a body may stall. `None` is the default, which spares bodies that may be quiet.
+/// How long a body may stall.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Idle(pub(crate) Option<Span>);
+pub(crate) struct Idle {
+    pub(super) limit: Span,
+    /// The default spares bodies that may be quiet, and gives way to a request's own timeout.
+    is_default: bool,
+}
 
 impl Idle {
+    pub(crate) const DEFAULT: Self = Self { limit: Span::seconds(60), is_default: true };
+
+    pub(crate) fn set(limit: Option<Duration>) -> Self {
+        Self { limit: limit.into(), is_default: false }
+    }
+
+    #[inline(always)]
+    pub(super) fn for_request(self, own_timeout: Option<Duration>) -> Self {
+        let own = own_timeout.filter(|_| self.is_default);
+        Self { limit: own.map_or(self.limit, |own| self.limit.max(own.into())), ..self }
+    }
+
     #[inline(always)]
     pub(super) fn limit(self, may_be_quiet: impl FnOnce() -> bool) -> Span {
-        self.0.unwrap_or_else(|| (!may_be_quiet()).then_some(Duration::from_secs(60)).into())
+        if self.is_default && may_be_quiet() { Span::UNLIMITED } else { self.limit }
     }
 }
 

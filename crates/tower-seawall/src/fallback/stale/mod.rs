@@ -2,13 +2,16 @@
 
 mod key;
 mod rung;
+mod scopes;
 mod settings;
 mod store;
 
-pub use self::settings::Stale;
-pub(crate) use self::{key::Key, rung::StaleRung, store::Store};
 #[cfg(feature = "http")]
+pub(crate) use self::rung::{Caller, Remember};
+pub use self::settings::Stale;
 pub(crate) use self::{
-    rung::{Caller, Remember},
-    store::Kept,
+    key::Key,
+    rung::StaleRung,
+    scopes::{Read, Scope, Scopes, Write},
+    store::{Kept, Store},
 };

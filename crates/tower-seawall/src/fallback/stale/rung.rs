@@ -11,7 +11,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Key, Store, store::Kept};
+use super::{Kept, Key, Read, Scope, Store, Write};
 use crate::{
     OnError, Standard,
     fallback::{
@@ -37,7 +37,7 @@ where
     type Attempt = Infallible;
 
     fn note(&self, protocol: &P, request: &Req) -> Self::Note {
-        protocol.ask(request, self.caller.caller(request)?, &self.question)
+        protocol.ask(request, self.caller.caller(request), &self.question, &self.store)
     }
 
     fn learn(&self, _: &P, note: Self::Note, outcome: Outcome<P, Res>) -> Outcome<P, Res> {
@@ -47,11 +47,16 @@ where
         }
     }
 
+    fn dismiss(&self, note: Self::Note) {
+        note.into_iter().for_each(P::dismiss);
+    }
+
     fn start(
         &self,
         note: &Self::Note,
         _: Turn<'_, P, Req>,
     ) -> Option<Started<Infallible, P::Answer>> {
+        self.store.evict();
         let (answer, age) = P::recall(note.as_ref()?, &self.store)?;
         Some(Started::Answered { answer, age: Some(age) })
     }
@@ -94,20 +99,20 @@ impl<Req, K: Hash + Eq + Send + Sync + 'static, F: Fn(&Req) -> Option<K>> Identi
     note = "make them `Clone`, `Hash` and `Eq`, or use `Stale::by`"
 )]
 pub trait Question<Req> {
-    fn key(&self, request: &Req, caller: Caller) -> Key;
+    fn key(&self, request: &Req) -> Key;
 }
 
 #[diagnostic::do_not_recommend]
 impl<Req: Clone + Hash + Eq + Send + Sync + 'static> Question<Req> for Standard {
-    fn key(&self, request: &Req, caller: Caller) -> Key {
-        Key::new((caller, request.clone()))
+    fn key(&self, request: &Req) -> Key {
+        Key::new(request.clone())
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<Req, K: Hash + Eq + Send + Sync + 'static, F: Fn(&Req) -> K> Question<Req> for F {
-    fn key(&self, request: &Req, caller: Caller) -> Key {
-        Key::new((caller, self(request)))
+    fn key(&self, request: &Req) -> Key {
+        Key::new(self(request))
     }
 }
 
@@ -122,7 +127,16 @@ pub trait Remember<Req, Res, Q>: Degrade<Res> {
     type Asked;
 
     /// `None` if the request has nothing to do with the store.
-    fn ask(&self, request: &Req, caller: Caller, question: &Q) -> Option<Self::Asked>;
+    fn ask(
+        &self,
+        request: &Req,
+        caller: Option<Caller>,
+        question: &Q,
+        store: &Store,
+    ) -> Option<Self::Asked>;
+
+    /// The request failed, and is known to have had no effect.
+    fn dismiss(asked: Self::Asked);
 
     /// Brings the store up to date with an outcome that was no failure.
     fn remember(
@@ -135,33 +149,67 @@ pub trait Remember<Req, Res, Q>: Degrade<Res> {
     fn recall(asked: &Self::Asked, store: &Store) -> Option<(Self::Answer, Duration)>;
 }
 
+/// What is noted of a request to any service.
+#[derive(Debug)]
+pub struct Asked(Access);
+
+#[derive(Debug)]
+enum Access {
+    Read { key: Key, read: Read, own: Scope },
+    Write(Write),
+}
+
 impl<Req, Res, Q, C, I, R> Remember<Req, Res, Q> for OnError<C, I, R>
 where
     Self: Inspect<Req> + Classify<Res>,
     Res: Clone + Send + Sync + 'static,
     Q: Question<Req>,
 {
-    type Asked = Key;
+    type Asked = Asked;
 
-    fn ask(&self, request: &Req, caller: Caller, question: &Q) -> Option<Key> {
+    fn ask(
+        &self,
+        request: &Req,
+        caller: Option<Caller>,
+        question: &Q,
+        store: &Store,
+    ) -> Option<Asked> {
+        let (question, scopes) = (question.key(request), &store.scopes);
+        let everyones = scopes.of(&question);
         // An old answer to a write would claim that this one took place.
-        self.is_idempotent(request).then(|| question.key(request, caller))
+        if !self.is_idempotent(request) {
+            return Some(Asked(Access::Write(Write::new(scopes, everyones))));
+        }
+        let key = Key::new((caller?, question));
+        let own = scopes.of(&key);
+        Some(Asked(Access::Read { key, read: scopes.begin_read(&[everyones, own]), own }))
     }
 
-    fn remember(key: Key, outcome: Outcome<Self, Res>, store: &Store) -> Outcome<Self, Res> {
-        match &outcome {
-            Ok(Answer { value, .. }) => {
+    fn dismiss(Asked(access): Asked) {
+        if let Access::Write(write) = access {
+            write.dismiss();
+        }
+    }
+
+    fn remember(
+        Asked(access): Asked,
+        outcome: Outcome<Self, Res>,
+        store: &Store,
+    ) -> Outcome<Self, Res> {
+        match (access, &outcome) {
+            (Access::Read { key, read, .. }, Ok(Answer { value, degraded: None })) => {
                 let answer = Arc::new(value.clone());
-                store
-                    .keep(key, Kept { answer, received: Instant::now(), bytes: 0 }, |_: &Res| true);
+                store.keep(key, Kept { answer, read, received: Instant::now(), bytes: 0 });
             }
-            Err(_) => store.forget(&key),
+            (Access::Read { own, .. }, Err(_)) => store.scopes.invalidate(own),
+            _ => {}
         }
         outcome
     }
 
-    fn recall(key: &Key, store: &Store) -> Option<(Answer<Res>, Duration)> {
-        let (value, age) = store.recall(key, |_: &Res| true)?;
+    fn recall(Asked(access): &Asked, store: &Store) -> Option<(Answer<Res>, Duration)> {
+        let Access::Read { key, .. } = access else { return None };
+        let (value, age) = store.recall::<Res>(key)?;
         Some((Answer { value: Res::clone(&value), degraded: None }, age))
     }
 }

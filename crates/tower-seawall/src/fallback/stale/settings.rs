@@ -9,6 +9,9 @@ use crate::{
     setting::{Checked, require, require_count, require_time},
 };
 
+const DEFAULT_BYTES: usize = 32 << 20;
+const DEFAULT_BODY: usize = 256 << 10;
+
 /// The settings of a rung that serves the last good answer.
 ///
 /// Identity can sit where a layer cannot see it, such as in a client's default headers, so there is
@@ -28,17 +31,20 @@ use crate::{
 /// ```
 ///
 /// For any service, the rung keeps a clone of each response to an idempotent request. An error that
-/// is the caller's fault, such as "not found", removes it.
+/// is the caller's fault, such as "not found", removes it. So does anyone's write that asks for the
+/// same thing.
 ///
 /// For HTTP, it copies the body of a 200 response to a GET as the caller reads it, and keeps it if it
-/// ends. It follows `Vary`, and never keeps `no-store` or `Set-Cookie`. A newer response that cannot
-/// be kept, such as a 403, removes the old one, and so does the caller's own write to that URL.
+/// ends. That answer goes only to a request with the same URL and the same headers, apart from those
+/// that are [ignored](Self::ignore_headers). A refusal such as a 403 removes it, and so does anyone's
+/// write to that path.
 #[derive(Clone)]
 #[must_use]
 pub struct Stale<C, Q = Standard> {
     caller: C,
     question: Q,
     bounds: Bounds,
+    ignored_headers: Vec<String>,
 }
 
 opaque_debug!(Stale<C, Q>);
@@ -46,8 +52,8 @@ opaque_debug!(Stale<C, Q>);
 impl Stale<Public> {
     /// Declares that every caller may see every answer.
     ///
-    /// Over HTTP, a `private` response is still not kept, and a response to a request with
-    /// `Authorization` serves only requests with the same value.
+    /// Over HTTP, requests whose headers differ still share nothing, and a response that is `private`
+    /// or sets a cookie is not kept.
     pub fn public() -> Self {
         Self::with(Public)
     }
@@ -55,7 +61,8 @@ impl Stale<Public> {
 
 impl<C> Stale<C> {
     /// Serves an answer only to the caller who got it. `caller` names that caller; for `None`,
-    /// nothing is kept or served.
+    /// nothing is kept or served. Over HTTP it stands in for `Authorization` and `Cookie`, so an
+    /// answer outlives a token.
     pub fn per_caller<Req, K>(caller: C) -> Self
     where
         C: Fn(&Req) -> Option<K>,
@@ -68,10 +75,10 @@ impl<C> Stale<C> {
         let bounds = Bounds {
             max_age: Duration::from_secs(300),
             max_entries: 10_000,
-            max_bytes: 32 << 20,
-            max_body: 256 << 10,
+            max_bytes: DEFAULT_BYTES,
+            max_body: DEFAULT_BODY,
         };
-        Self { caller, question: Standard, bounds }
+        Self { caller, question: Standard, bounds, ignored_headers: Vec::new() }
     }
 
     /// Says what a request asks for, in place of the whole request, which then need not be `Clone`,
@@ -81,7 +88,12 @@ impl<C> Stale<C> {
         Q: Fn(&Req) -> K,
         K: Hash + Eq + Send + Sync + 'static,
     {
-        Stale { caller: self.caller, question, bounds: self.bounds }
+        Stale {
+            caller: self.caller,
+            question,
+            bounds: self.bounds,
+            ignored_headers: self.ignored_headers,
+        }
     }
 }
 
@@ -101,12 +113,28 @@ impl<C, Q> Stale<C, Q> {
     /// The total size of the HTTP responses kept, 32 MiB by default.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
         self.bounds.max_bytes = bytes;
+        if self.bounds.max_body == DEFAULT_BODY {
+            self.bounds.max_body = DEFAULT_BODY.min(bytes.max(1));
+        }
         self
     }
 
     /// The longest HTTP body to keep, 256 KiB by default.
     pub fn max_body(mut self, bytes: usize) -> Self {
         self.bounds.max_body = bytes;
+        if self.bounds.max_bytes == DEFAULT_BYTES {
+            self.bounds.max_bytes = DEFAULT_BYTES.max(bytes);
+        }
+        self
+    }
+
+    /// Names more request headers that make no difference to an answer, such as your own request id.
+    ///
+    /// The common trace and request ids, the conditions such as `If-None-Match`, and deadlines are
+    /// ignored already. A header that the response names in `Vary` must match all the same.
+    pub fn ignore_headers(mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.ignored_headers
+            .extend(names.into_iter().map(|name| name.as_ref().to_ascii_lowercase()));
         self
     }
 
@@ -120,6 +148,7 @@ impl<C, Q> Stale<C, Q> {
     }
 
     pub(crate) fn into_rung(self) -> StaleRung<C, Q> {
-        StaleRung { caller: self.caller, question: self.question, store: Store::new(self.bounds) }
+        let store = Store::new(self.bounds, self.ignored_headers);
+        StaleRung { caller: self.caller, question: self.question, store }
     }
 }

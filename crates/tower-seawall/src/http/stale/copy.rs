@@ -2,7 +2,6 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -10,15 +9,16 @@ use bytes::Bytes;
 use http_body::{Body, Frame};
 use tokio::time::Instant;
 
-use super::{Asked, Stored};
+use super::{Lookup, Stored};
 use crate::{
-    fallback::stale::{Kept, Store},
+    fallback::stale::{Scope, Store},
     plumbing::opaque_debug,
 };
 
 /// A response that is kept if its body ends. Dropping it keeps nothing.
 pub struct Draft {
-    asked: Asked,
+    lookup: Lookup,
+    own: Scope,
     stored: Stored,
     body: Vec<u8>,
     received: Instant,
@@ -28,26 +28,22 @@ pub struct Draft {
 opaque_debug!(Draft);
 
 impl Draft {
-    pub(super) fn new(asked: Asked, stored: Stored, store: Store) -> Self {
-        Self { asked, stored, body: Vec::new(), received: Instant::now(), store }
+    pub(super) fn new(lookup: Lookup, own: Scope, stored: Stored, store: Store) -> Self {
+        Self { lookup, own, stored, body: Vec::new(), received: Instant::now(), store }
     }
 
     /// Whether the body can take `more` bytes. If not, the answer that is kept has been overtaken.
     fn has_room_for(&self, more: u64) -> bool {
         let has_room = more <= (self.store.bounds.max_body - self.body.len()) as u64;
         if !has_room {
-            self.store.forget(&self.asked.key);
+            self.store.scopes.invalidate(self.own);
         }
         has_room
     }
 
     fn keep(self) {
-        let Self { asked, mut stored, body, received, store } = self;
-        stored.body = body.into_boxed_slice().into();
-        let bytes = stored.bytes() + asked.key_bytes;
-        let request = asked.headers.unwrap_or_default();
-        let kept = Kept { answer: Arc::new(stored), received, bytes };
-        store.keep(asked.key, kept, |old: &Stored| old.variant.fits(&request));
+        let stored = Stored { body: self.body.into_boxed_slice().into(), ..self.stored };
+        self.lookup.keep(stored, self.received, &self.store);
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a stale rung needs of a client's requests and responses.
 
 use bytes::Bytes;
-use http::{Extensions, Request, Response};
+use http::{Extensions, Request, Response, header::HOST};
 use http_body::Body;
 use http_body_util::Full;
 
@@ -11,10 +11,30 @@ use crate::{
     http::{FallbackBody, RequestHead},
 };
 
+/// What a request is for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// The host and port.
+    pub(super) origin: String,
+    pub(super) path: String,
+    /// All else that tells two URLs apart.
+    pub(super) rest: String,
+}
+
+impl Address {
+    /// What a write changes. Its query may pick fields or a format of the same record.
+    pub(super) fn resource(&self) -> (&String, &str) {
+        (&self.origin, &self.path)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.origin.len() + self.path.len() + self.rest.len()
+    }
+}
+
 /// A request whose answer can be looked up.
 pub trait Addressed: RequestHead {
-    /// The whole URL, with its query.
-    fn url(&self) -> String;
+    fn address(&self) -> Address;
 
     fn has_body(&self) -> bool;
 }
@@ -33,14 +53,24 @@ pub trait Copyable {
 }
 
 impl<B: Body> Addressed for Request<B> {
-    fn url(&self) -> String {
+    fn address(&self) -> Address {
+        let uri = self.uri();
+        // On a server, HTTP/1 has the host in a header and HTTP/2 has it in the URL.
+        let host = || self.headers().get(HOST).and_then(|host| host.to_str().ok());
+        let authority = uri.authority().map(|authority| authority.as_str()).or_else(host);
+        let (scheme, query) = (uri.scheme_str(), uri.query());
+        let address = Address {
+            origin: authority.unwrap_or_default().to_ascii_lowercase(),
+            path: uri.path().into(),
+            rest: format!("{scheme:?} {authority:?} {query:?}"),
+        };
         // Nested routers lose their prefixes, so their paths can coincide. The original is not enough
         // alone, since a proxy carries it to each URL that it forwards to.
         #[cfg(feature = "axum")]
         if let Some(axum::extract::OriginalUri(original)) = self.extensions().get() {
-            return format!("{original} {}", self.uri());
+            return Address { rest: format!("{} {original}", address.rest), ..address };
         }
-        self.uri().to_string()
+        address
     }
 
     fn has_body(&self) -> bool {

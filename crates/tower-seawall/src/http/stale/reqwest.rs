@@ -10,12 +10,15 @@ use http::Extensions;
 use http_body::{Body, Frame, SizeHint};
 use reqwest::{Request, Response};
 
-use super::{Addressed, Copies, Copyable, Draft};
+use super::{Address, Addressed, Copies, Copyable, Draft};
 use crate::http::reqwest::{with_url, wrap_body};
 
 impl Addressed for Request {
-    fn url(&self) -> String {
-        self.url().to_string()
+    fn address(&self) -> Address {
+        let url = self.url();
+        let origin = format!("{:?} {:?}", url.host_str(), url.port());
+        let rest = url.as_str().split('#').next().unwrap_or_default();
+        Address { origin, path: url.path().into(), rest: rest.into() }
     }
 
     fn has_body(&self) -> bool {
@@ -25,8 +28,8 @@ impl Addressed for Request {
 
 #[cfg(feature = "reqwest-middleware")]
 impl Addressed for crate::http::Outgoing<'_> {
-    fn url(&self) -> String {
-        Addressed::url(&self.request)
+    fn address(&self) -> Address {
+        self.request.address()
     }
 
     fn has_body(&self) -> bool {

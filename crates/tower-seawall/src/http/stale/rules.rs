@@ -1,72 +1,73 @@
 //! Which responses may be kept, and which requests they may answer.
 
 use http::{
-    HeaderMap, HeaderName, StatusCode,
-    header::{CACHE_CONTROL, SET_COOKIE, VARY},
+    HeaderMap, HeaderName,
+    header::{AUTHORIZATION, CACHE_CONTROL, COOKIE, ETAG, LAST_MODIFIED, SET_COOKIE, VARY},
 };
 
-use super::Asked;
-use crate::{
-    fallback::Degraded,
-    http::{ResponseHead, is_failure},
-};
+/// Some of a request's headers, sorted by name. They are copies, since the originals may pin a
+/// connection's whole read buffer.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Fields(Vec<(HeaderName, Box<[u8]>)>);
 
-/// What a response that was no failure does to the store.
-pub(super) enum Ruling {
-    Keep(Variant),
-    /// What is kept is no longer true, or no longer the caller's to see.
-    Forget,
-    Ignore,
-}
-
-pub(super) fn judge(asked: &Asked, response: &impl ResponseHead) -> Ruling {
-    let (status, headers) = (response.status(), response.headers());
-    // A fallback further in gave it, so it is neither the primary's nor new.
-    if response.extensions().get::<Degraded>().is_some() {
-        return Ruling::Ignore;
-    }
-    let Some(request) = &asked.headers else {
-        return if is_failure(status) { Ruling::Ignore } else { Ruling::Forget };
-    };
-    if matches!(status, StatusCode::NOT_MODIFIED | StatusCode::PARTIAL_CONTENT) {
-        return Ruling::Ignore;
-    }
-    let is_forbidden = headers.contains_key(SET_COOKIE)
-        || directs(headers, "no-store")
-        || directs(request, "no-store")
-        || (asked.is_public && directs(headers, "private"));
-    if status != StatusCode::OK || is_forbidden {
-        return Ruling::Forget;
-    }
-    Variant::new(request, headers).map_or(Ruling::Forget, Ruling::Keep)
-}
-
-/// The request headers that a response varies by, with the values that it was made for.
-pub(super) struct Variant(Vec<(HeaderName, Vec<Vec<u8>>)>);
-
-impl Variant {
-    /// `None` if `Vary` is `*` or unreadable, so that no other request is known to match.
-    fn new(request: &HeaderMap, response: &HeaderMap) -> Option<Self> {
-        let field = |name| {
-            let name = HeaderName::from_bytes(name).ok().filter(|name| name != "*")?;
-            let values = values(request, &name);
-            Some((name, values))
-        };
-        list(response, VARY).map(field).collect::<Option<_>>().map(Self)
+impl Fields {
+    pub(super) fn of(headers: &HeaderMap, is_wanted: impl Fn(&HeaderName) -> bool) -> Self {
+        let wanted = headers.iter().filter(|(name, _)| is_wanted(name));
+        let mut fields: Vec<_> =
+            wanted.map(|(name, value)| (name.clone(), value.as_bytes().into())).collect();
+        fields.sort_by(|(a, _), (b, _)| a.as_str().cmp(b.as_str()));
+        Self(fields)
     }
 
-    pub(super) fn fits(&self, request: &HeaderMap) -> bool {
-        self.0.iter().all(|(name, wanted)| values(request, name) == *wanted)
+    /// The headers of `request` that `response` names in `Vary`.
+    pub(super) fn varied(request: &HeaderMap, response: &HeaderMap) -> Self {
+        Self::of(request, |name| lists(response, VARY, name))
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.0.iter().flat_map(|(_, values)| values).map(Vec::len).sum()
+        self.0.iter().map(|(name, value)| name.as_str().len() + value.len()).sum()
     }
 }
 
-/// Copies of a header's values. The originals may pin a connection's whole read buffer.
-pub(super) fn values(headers: &HeaderMap, name: &HeaderName) -> Vec<Vec<u8>> {
-    headers.get_all(name).iter().map(|value| value.as_bytes().to_vec()).collect()
+/// Whether a request header differs from one request to the next, and never says who is asking.
+#[rustfmt::skip]
+pub(super) fn is_incidental(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        // Trace and request ids. `baggage` is not among them, since it may name a user.
+        "traceparent" | "tracestate" | "b3" | "x-b3-traceid" | "x-b3-spanid" | "x-b3-parentspanid"
+            | "x-b3-sampled" | "uber-trace-id" | "sentry-trace" | "x-amzn-trace-id"
+            | "x-cloud-trace-context" | "x-datadog-trace-id" | "x-datadog-parent-id"
+            | "x-request-id" | "x-correlation-id"
+            // Conditions.
+            | "if-match" | "if-none-match" | "if-modified-since" | "if-unmodified-since" | "if-range"
+            // Deadlines and attempts.
+            | "grpc-timeout" | "x-envoy-expected-rq-timeout-ms" | "x-envoy-attempt-count"
+    )
+}
+
+/// Whether `Stale::per_caller` leaves this header to its function.
+pub(super) fn names_the_caller(name: &HeaderName) -> bool {
+    name == AUTHORIZATION || name == COOKIE
+}
+
+/// Whether `response` may be kept, for everyone if it `is_public`.
+pub(super) fn may_keep(request: &HeaderMap, response: &HeaderMap, is_public: bool) -> bool {
+    // A response that starts a session may have been made for that session.
+    let is_personal = directs(response, "private") || response.contains_key(SET_COOKIE);
+    let is_name = |name| name != b"*" && HeaderName::from_bytes(name).is_ok();
+    !(directs(response, "no-store") || directs(request, "no-store") || (is_public && is_personal))
+        && list(response, VARY).all(is_name)
+}
+
+/// Whether two responses describe the same version, if they have a validator in common
+/// (RFC 9111 §4.3.4).
+pub(super) fn is_same_version(stored: &HeaderMap, new: &HeaderMap) -> Option<bool> {
+    [ETAG, LAST_MODIFIED].iter().find_map(|name| {
+        let [stored, new] = [stored.get(name)?, new.get(name)?].map(|value| value.as_bytes());
+        let strong = |tag| <[u8]>::strip_prefix(tag, b"W/").unwrap_or(tag);
+        Some(strong(stored) == strong(new))
+    })
 }
 
 /// Whether `Cache-Control` has this directive, in any case and with any argument. The `headers`
@@ -76,6 +77,11 @@ fn directs(headers: &HeaderMap, directive: &str) -> bool {
         item.get(..directive.len())
             .is_some_and(|start| start.eq_ignore_ascii_case(directive.as_bytes()))
     })
+}
+
+/// Whether the header `field` is a list of names with `name` among them.
+pub(super) fn lists(headers: &HeaderMap, field: HeaderName, name: &HeaderName) -> bool {
+    list(headers, field).any(|item| item.eq_ignore_ascii_case(name.as_ref()))
 }
 
 fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {

@@ -16,6 +16,7 @@ use crate::{
     plumbing::keyed::KeyLimits,
     policy::{
         InvalidPolicy, Route,
+        blueprint::Side,
         set::Place,
         settings::{Limit, Tuning},
     },
@@ -30,15 +31,23 @@ pub(super) const DEFAULTS: &str = "default";
 impl PolicyFile {
     pub(super) fn into_policies(self) -> Result<Policies, InvalidPolicy> {
         let Self { version: _, defaults, policies: named, routes } = self;
-        let defaults = defaults.unwrap_or_default();
-        let convert = |name: &str, table: PolicyTable| {
-            table
-                .into_policy(name)
+        let mut defaults = defaults.unwrap_or_default();
+        if let Some(Switch::Set(RetryTable { unprocessed: Some(statuses), .. })) =
+            &mut defaults.retry
+        {
+            // Every policy gets a copy.
+            statuses.sort_unstable();
+            statuses.dedup();
+        }
+        let convert = |name: &str, own: PolicyTable| {
+            own.into_policy(name, &defaults)
                 .map_err(|setting| InvalidPolicy { place: Place::Policy(name.into()), setting })
         };
-        let mut policies = Policies::new(convert(DEFAULTS, defaults.clone())?);
+        let mut policies = Policies::new(convert(DEFAULTS, PolicyTable::default())?);
+        // Before the defaults are copied, since only valid ones are known to be small.
+        policies.plan(Side::Client)?;
         for (name, table) in named {
-            policies = policies.policy(convert(&name, table.inherit(&defaults))?);
+            policies = policies.policy(convert(&name, table)?);
         }
         Ok(routes.into_iter().map(RouteTable::into_route).fold(policies, Policies::route))
     }
@@ -99,7 +108,19 @@ fn amount<T>(field: &'static str, value: Option<Switch<T>>) -> Checked<Option<T>
 }
 
 impl PolicyTable {
-    fn into_policy(self, name: &str) -> Checked<Policy> {
+    /// A server takes no retry, hedge or breaker from `[defaults]`: those would run its handlers again,
+    /// or let one bad route shut the others.
+    fn into_policy(self, name: &str, defaults: &Self) -> Checked<Policy> {
+        let (own_retry, own_breaker) = (self.retry.is_some(), self.breaker.is_some());
+        let own_hedge = self.hedge.is_some();
+        let mut policy = self.inherit(defaults).apply(name)?;
+        policy.hedge_is_for_clients = policy.hedge.is_some() && !own_hedge;
+        policy.retry.on = policy.retry.on.filter(|on| own_retry || !on);
+        policy.breaker.on = policy.breaker.on.filter(|on| own_breaker || !on);
+        Ok(policy)
+    }
+
+    fn apply(self, name: &str) -> Checked<Policy> {
         let mut policy = Policy::new(name);
         policy = match self.timeout.map(Switch::on) {
             Some(Some(timeout)) => timeout.apply(policy)?,
@@ -177,7 +198,8 @@ impl RetryTable {
 impl BreakerTable {
     fn apply(self, policy: Policy) -> Checked<Policy> {
         let rules = self.trip.iter().flat_map(|trip| trip.as_slice()).map(TripTable::to_trip);
-        let trip = rules.collect::<Checked<Vec<_>>>()?.into_iter().reduce(Trip::or);
+        let rules = rules.collect::<Checked<Vec<_>>>()?;
+        let trip = (!rules.is_empty()).then(|| Trip::any(rules));
         if self.trip.is_some() && trip.is_none() {
             return Err(InvalidSetting::new(
                 "breaker.trip",
@@ -269,7 +291,8 @@ impl BulkheadTable {
             bulkhead
                 .with(self.limit, |bulkhead, limit| bulkhead.limit(limit))
                 .with(self.adaptive.and_then(Switch::on), |bulkhead, bounds| {
-                    bulkhead.adaptive(bounds.min.unwrap_or(1)..=bounds.max.unwrap_or(1024))
+                    let min = bounds.min.unwrap_or(1);
+                    bulkhead.adaptive(min..=bounds.max.unwrap_or(min.max(1024)))
                 })
                 .queue(length, max_wait.unwrap_or(Duration::MAX))
         }))

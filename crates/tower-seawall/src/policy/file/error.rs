@@ -13,7 +13,10 @@ use toml::{
 };
 
 use super::convert::DEFAULTS;
-use crate::policy::{InvalidPolicy, set::Place};
+use crate::{
+    policy::{InvalidPolicy, set::Place},
+    setting::printable,
+};
 
 /// A valid file with every key, from which errors quote.
 const EXAMPLE: &str = include_str!("example.toml");
@@ -48,12 +51,13 @@ impl FileError {
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.path.as_deref().unwrap_or(Path::new("the policy file")).display())?;
-        match (self.line, &self.key) {
-            (Some(line), Some(key)) => write!(f, ", line {line}, {key}: {}", self.message)?,
-            (Some(line), None) => write!(f, ", line {line}: {}", self.message)?,
-            (None, _) => write!(f, " {}", self.message)?,
-        }
+        let file = self.path.as_deref().unwrap_or(Path::new("the policy file")).display();
+        let text = match (self.line, &self.key) {
+            (Some(line), Some(key)) => format!("{file}, line {line}, {key}: {}", self.message),
+            (Some(line), None) => format!("{file}, line {line}: {}", self.message),
+            (None, _) => format!("{file} {}", self.message),
+        };
+        f.write_str(&printable(&text))?;
         self.example.as_ref().map_or(Ok(()), |example| write!(f, "\n  for example: {example}"))
     }
 }
