@@ -1,5 +1,6 @@
 //! The `gateway` example, as a process between a real client and a real upstream.
 
+mod forwarding;
 mod process;
 mod prometheus;
 

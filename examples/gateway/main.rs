@@ -5,12 +5,14 @@
 //!     --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000 --admin 127.0.0.1:9090
 //! ```
 
+mod forward;
+
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Context;
-use axum::{Json, Router, extract::Request, routing::get, serve::ListenerExt};
+use axum::{Json, Router, extract::Request, middleware::from_fn, routing::get, serve::ListenerExt};
 use clap::Parser;
-use http::{HeaderMap, Response, Uri, Version, header};
+use http::Uri;
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
@@ -18,7 +20,7 @@ use hyper_util::{
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tower::ServiceBuilder;
-use tower_seawall::{Policies, ServerLayer, policy::Registry};
+use tower_seawall::{KnownClientLayer, Policies, ServerLayer, policy::Registry};
 
 /// Proxies requests to one upstream through a file's policies. SIGHUP reloads the file.
 #[derive(Parser)]
@@ -85,14 +87,14 @@ async fn run(Arguments { config, listen, upstream, admin }: Arguments) -> anyhow
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     let proxy = ServiceBuilder::new()
+        .layer(from_fn(forward::refuse_or_answer))
         .layer(ServerLayer::http())
         .layer(policies)
-        .map_request(move |request| aim_at(&upstream, request))
-        .map_response(|mut response: Response<_>| {
-            drop_hop_headers(response.headers_mut());
-            *response.version_mut() = Version::HTTP_11;
-            response
-        })
+        // The next two only edit the one request and its response, so a write that was refused a
+        // connection may still be sent again.
+        .layer(KnownClientLayer)
+        .map_request(move |request| forward::request(&upstream, request))
+        .map_response(forward::response)
         .service(Client::builder(TokioExecutor::new()).build(connector));
     let listener = bind(listen, "proxy").await?.tap_io(|stream| drop(stream.set_nodelay(true)));
     Ok(axum::serve(listener, Router::new().fallback_service(proxy)).await?)
@@ -120,36 +122,4 @@ fn install_recorder() -> anyhow::Result<PrometheusHandle> {
         }
     });
     Ok(handle)
-}
-
-fn aim_at(upstream: &Uri, mut request: Request) -> Request {
-    let target = request
-        .uri()
-        .path_and_query()
-        .map(|target| target.as_str())
-        .filter(|target| target.starts_with('/'));
-    let mut uri = upstream.clone().into_parts();
-    uri.path_and_query =
-        format!("{}{}", upstream.path().trim_end_matches('/'), target.unwrap_or("/")).parse().ok();
-    *request.uri_mut() = Uri::from_parts(uri).unwrap_or_else(|_| upstream.clone());
-    *request.version_mut() = Version::HTTP_11;
-    request.headers_mut().remove(header::HOST);
-    drop_hop_headers(request.headers_mut());
-    request
-}
-
-/// Removes the headers that describe one connection (RFC 9110 §7.6.1).
-fn drop_hop_headers(headers: &mut HeaderMap) {
-    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|names| names.to_str().ok());
-    let listed: Vec<_> =
-        listed.flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
-    for name in listed.iter().map(String::as_str).chain([
-        "connection",
-        "keep-alive",
-        "proxy-connection",
-        "te",
-        "upgrade",
-    ]) {
-        headers.remove(name);
-    }
 }
