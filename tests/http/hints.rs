@@ -60,6 +60,35 @@ with_both_clients! {
         assert_eq!(waits(client, Method::GET, 503, &[("retry-after", "+5")]).await, [ms(1)]);
     }
 
+    async fn hint_may_have_a_fraction(client) {
+        assert_eq!(waits(client, Method::GET, 429, &[("retry-after", "0.25")]).await, [ms(250)]);
+    }
+
+    async fn forbidden_is_throttling_only_with_a_hint(client) {
+        assert_eq!(waits(client, Method::GET, 403, &[("retry-after", "0.05")]).await, [ms(50)]);
+        let used_up = &[("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", "0.05")];
+        assert_eq!(waits(client, Method::GET, 403, used_up).await, [ms(50)]);
+        let has_room = &[("x-ratelimit-remaining", "59"), ("x-ratelimit-reset", "0.05")];
+        assert!(waits(client, Method::GET, 403, has_room).await.is_empty());
+        assert!(waits(client, Method::POST, 403, &[("retry-after", "0")]).await.is_empty());
+    }
+
+    async fn reset_of_a_rate_limit_sets_the_wait_in_each_form(client) {
+        const DATE: (&str, &str) = ("date", "Sat, 02 Jan 2027 00:00:00 GMT");
+        let forms: [&[_]; 6] = [
+            &[("x-ratelimit-reset", "0.125")],
+            &[DATE, ("x-rate-limit-reset", "1798848000.125")],
+            &[DATE, ("x-ratelimit-reset", "1798848000125")],
+            &[DATE, ("anthropic-ratelimit-tokens-reset", "2027-01-02T00:00:00.125Z")],
+            &[("x-ratelimit-reset-requests", "125ms"), ("x-ratelimit-reset-tokens", "6m0s")],
+            &[("x-ratelimit-reset-requests", "1ms"), ("x-ratelimit-reset-tokens", "0.125s"), ("x-ratelimit-remaining-tokens", "0")],
+        ];
+        for headers in forms {
+            assert_eq!(waits(client, Method::GET, 429, headers).await, [ms(125)], "{headers:?}");
+        }
+        assert_eq!(waits(client, Method::GET, 503, forms[0]).await, [ms(1)]);
+    }
+
     async fn hint_of_a_day_is_returned_at_once(client) {
         assert!(waits(client, Method::GET, 429, &[("retry-after", "86400")]).await.is_empty());
     }

@@ -186,3 +186,52 @@ async fn rungs_conflict_does_not_hide_that_the_primary_may_have_written() {
         stack.oneshot(delete.body(Empty::new()).unwrap()).await.map(|it| it.map(Body::new));
     assert_eq!((outcome.unwrap_err().kind(), replica.hits()), (ErrorKind::Timeout, 1));
 }
+
+#[tokio::test]
+async fn conflict_of_a_retry_or_a_hedge_does_not_hide_that_the_write_may_have_run() {
+    let retried = quick(Policy::new("crm").attempt_timeout(ms(200)));
+    for policy in [retried.clone(), retried.no_retry().hedge(ms(20))] {
+        for (method, status, is_hidden) in [
+            (Method::DELETE, 404, true),
+            (Method::PUT, 409, true),
+            (Method::PUT, 404, false),
+            (Method::GET, 409, false),
+        ] {
+            let upstream = loses_its_first_answer(status).await;
+            let request = reqwest().request(method, upstream.url("/")).build().unwrap();
+            let outcome = policy.clone().http().unwrap().layer(reqwest()).oneshot(request).await;
+            let outcome =
+                outcome.map(|it| it.status().as_u16()).map_err(|it| (it.kind(), it.may_have_run()));
+            let expected = if is_hidden { Err((ErrorKind::Timeout, true)) } else { Ok(status) };
+            assert_eq!((outcome, upstream.hits()), (expected, 2));
+        }
+    }
+    for (first, expected) in [(504, Err(true)), (429, Ok(404))] {
+        let (upstream, retry) = (Upstream::statuses(&[first, 404]).await, Layers::default().retry);
+        let outcome = retry
+            .layer(reqwest())
+            .oneshot(reqwest().delete(upstream.url("/")).build().unwrap())
+            .await;
+        assert_eq!(
+            outcome.map(|it| it.status().as_u16()).map_err(|it| it.may_have_run()),
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn route_that_is_not_idempotent_binds_the_layers_around_its_policy() {
+    let file = "[defaults]\n[[routes]]\npath = '/charge'\nidempotent = false";
+    let policy = file.parse::<tower_seawall::Policies>().unwrap().http().unwrap();
+    let upstream = Upstream::start(async |_, _| {
+        tokio::time::sleep(ms(50)).await;
+        StatusCode::SERVICE_UNAVAILABLE
+    });
+    let upstream = upstream.await;
+    let fallback = FallbackLayer::builder(Http::new()).service("again", reqwest()).build().unwrap();
+    let layers =
+        (fallback, Layers::default().retry, tower_seawall::HedgeLayer::http(ms(5)), policy);
+    let charge = reqwest().get(upstream.url("/charge")).build().unwrap();
+    let response = layers.layer(reqwest()).oneshot(charge).await.unwrap();
+    assert_eq!((response.status().as_u16(), upstream.hits()), (503, 1));
+}

@@ -87,7 +87,8 @@ async fn call_that_always_spends_its_tasks_budget_still_times_out() {
 
 /// Waits once, so that a timer is taken, and then leaves it in the thread's pool.
 async fn warm_up(limit: Duration) {
-    TimeoutLayer::new(limit).run(|| tokio::task::yield_now().map(io::Result::Ok)).await.unwrap();
+    // On a busy machine a short limit may pass first, which leaves the timer there too.
+    let _ = TimeoutLayer::new(limit).run(|| tokio::task::yield_now().map(io::Result::Ok)).await;
 }
 
 #[tokio::test]
@@ -117,7 +118,7 @@ impl Wake for Task {
     fn wake(self: Arc<Self>) {}
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn pooled_timers_keep_only_the_last_waker() {
     let in_a_task = async {
         let tasks = [(); 3].map(|()| Arc::new(Task));
@@ -180,4 +181,14 @@ async fn timer_of_an_undriven_runtime_is_not_reused_under_the_same_waker() {
         )
     });
     assert_eq!(kind(outcome.await.unwrap()), Some(ErrorKind::Timeout));
+}
+
+#[tokio::test]
+async fn clock_that_is_paused_after_a_call_does_not_jump() {
+    tokio::spawn(warm_up(secs(30))).await.unwrap();
+    tokio::time::pause();
+    let (start, (sender, receiver)) = (Instant::now(), tokio::sync::oneshot::channel());
+    std::thread::spawn(|| (std::thread::sleep(ms(50)), sender.send(())));
+    receiver.await.unwrap();
+    assert_eq!(start.elapsed(), Duration::ZERO);
 }

@@ -188,3 +188,21 @@ async fn grpc_call_is_hedged() {
     );
     assert_eq!(echo.hits(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn hint_of_either_attempt_binds_the_retry() {
+    let first_asks = OnError::new().classify(|outcome: Result<&usize, &tower_seawall::Error>| {
+        let is_first = outcome.err()?.to_string().contains("call 1");
+        is_first.then(|| tower_seawall::Verdict::THROTTLED.after(secs(5)))
+    });
+    let steps = [Step::FAIL.after(ms(60)), Step::FAIL.after(ms(90)), Step::OK];
+    let policy = tower_seawall::Policy::new("crm").hedge(ms(50)).client(first_asks).unwrap();
+    let hedge = HedgeLayer::builder(first_asks, ms(50)).build().unwrap();
+    let layers = (RetryLayer::builder(first_asks).build().unwrap(), hedge);
+    let scripts = [Script::new(steps), Script::new(steps)];
+    call(&policy, &scripts[0], ()).await.unwrap();
+    call(&layers, &scripts[1], ()).await.unwrap();
+    for times in scripts.map(|script| script.call_times()) {
+        assert!(times[2] - times[0] >= secs(5) + ms(60), "{times:?}");
+    }
+}

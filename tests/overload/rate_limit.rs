@@ -10,8 +10,8 @@ use testbed::{
 };
 use tokio::time::advance;
 use tower_seawall::{
-    CircuitBreakerLayer, Error, ErrorKind, OnError, Policies, RateLimitLayer, RetryLayer,
-    ServerLayer, TimeoutLayer, Verdict, rate_limit::Rate,
+    BulkheadLayer, CircuitBreakerLayer, Error, ErrorKind, OnError, Policies, Policy,
+    RateLimitLayer, RetryLayer, ServerLayer, TimeoutLayer, Verdict, rate_limit::Rate,
 };
 
 use crate::{call, client, request};
@@ -63,8 +63,9 @@ async fn dropped_waiter_spends_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn costly_call_is_not_overtaken_and_one_above_the_burst_says_so() {
-    let limit = RateLimitLayer::builder(OnError::new(), Rate::per_second(100).max_wait(secs(9)))
-        .cost_by(|cost: &u32| *cost);
+    let limit =
+        RateLimitLayer::builder(OnError::new(), Rate::per_second(100).burst(100).max_wait(secs(9)))
+            .cost_by(|cost: &u32| *cost);
     let (limit, script) = (limit.build().unwrap(), healthy());
     join_all([100, 90, 1, 0].map(|cost| call(&limit, &script, cost))).await;
     assert_eq!(script.call_times(), [0, 900, 910, 910].map(ms));
@@ -180,7 +181,7 @@ async fn real_server_answers_429_with_the_wait() {
         .filter(|response| response.status() == 429)
         .collect();
     let wait: u32 = refused[0].headers()["retry-after"].to_str().unwrap().parse().unwrap();
-    assert!(refused.len() == 1 && (1700..=1800).contains(&wait));
+    assert!(refused.len() == 1 && (3500..=3600).contains(&wait));
 }
 
 #[tokio::test]
@@ -193,4 +194,53 @@ async fn real_servers_retry_after_pauses_every_caller() {
     assert_eq!(send().await.unwrap().status(), 429);
     assert!(wait(send().await) > Some(secs(500)));
     assert_eq!(upstream.hits(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_minute_sees_more_than_the_rate_and_little_of_it_is_lost() {
+    let file = "defaults.rate_limit = { rate = 60, per = '1m' }".parse::<Policies>().unwrap();
+    let (layer, script) = (file.on_error().unwrap(), healthy());
+    for _ in 0..10 * 60 * 30 {
+        let _ = call(&layer, &script, ()).await;
+        advance(ms(100)).await;
+    }
+    let times = script.call_times();
+    assert!(times.windows(61).all(|calls| calls[60] - calls[0] >= secs(60)));
+    assert!(times.len() >= 57 * 30, "{}", times.len());
+}
+
+/// Runs `$test` on a policy, and on the same rate and bulkhead as separate layers.
+macro_rules! both_ways {
+    ($rate:expr, $bulkhead:expr, |$layer:ident| $test:block) => {{
+        let policy = Policy::new("crm").attempt_timeout(None).total_timeout(secs(99)).no_retry();
+        let $layer = policy.rate_limit($rate).bulkhead($bulkhead).on_error().unwrap();
+        $test
+        let bulkhead = $bulkhead(BulkheadLayer::builder(OnError::new(), 1));
+        let $layer = (RateLimitLayer::new($rate), bulkhead.build().unwrap());
+        $test
+    }};
+}
+
+type Slots = tower_seawall::bulkhead::BulkheadBuilder<OnError>;
+
+#[tokio::test(start_paused = true)]
+async fn call_that_the_bulkhead_refuses_spends_nothing() {
+    both_ways!(Rate::new(100, secs(3600)), |slots: Slots| slots.limit(2), |layer| {
+        let script = Script::new([Step::OK.after(secs(1))]);
+        join_all((0..100).map(|_| call(&layer, &script, ()))).await;
+        call(&layer, &script, ()).await.unwrap();
+        assert_eq!(script.calls(), 3);
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_waited_for_a_slot_still_keep_to_the_rate() {
+    let queued = |slots: Slots| slots.limit(1).queue(99, secs(60));
+    both_ways!(Rate::per_second(1).max_wait(secs(60)), queued, |layer| {
+        let script = Script::new([Step::OK.after(ms(9500)), Step::OK]);
+        join_all((0..10).map(|_| call(&layer, &script, ()))).await;
+        let expected: Vec<_> =
+            [0].into_iter().chain((0..9).map(|n| 9500 + 1000 * n)).map(ms).collect();
+        assert_eq!(script.call_times(), expected);
+    });
 }

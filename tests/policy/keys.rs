@@ -123,3 +123,19 @@ async fn million_distinct_keys_leave_memory_flat_at_the_cap() {
     println!("{at_the_cap} bytes at the cap, and at most {growth} more");
     assert!(growth < at_the_cap / 4, "{at_the_cap} bytes at the cap grew by {growth}");
 }
+
+#[tokio::test]
+async fn host_has_one_key_however_it_is_spelled() {
+    let (layer, script) = (brittle().http().unwrap(), Script::new([Step::OK]));
+    for url in [
+        "http://crm.test",
+        "http://CRM.Test:80",
+        "https://crm.test.:443",
+        "http://crm.test:443",
+        "http://[::1]",
+        "http://[0:0::0001]:80",
+    ] {
+        layer.layer(over_http(&script)).oneshot(request("GET", url)).await.unwrap();
+    }
+    assert_eq!(keys(layer.snapshot()), ["[::1]", "crm.test", "crm.test:443"]);
+}

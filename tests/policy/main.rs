@@ -1,7 +1,9 @@
 //! Policies: their order and defaults, routes and keys, the file, reloads and what they report.
 
 mod defaults;
+mod extend;
 mod file;
+mod gate;
 mod give_way;
 mod hostile;
 mod keys;

@@ -6,6 +6,7 @@ mod breaker;
 mod budget;
 mod bulkhead;
 mod cancellation;
+mod quota;
 mod replay;
 mod stale;
 mod writes;

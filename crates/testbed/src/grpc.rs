@@ -28,7 +28,7 @@ use tonic::{
 
 pub use self::generated::{Note, echo_client::EchoClient, echo_server::EchoServer};
 
-#[allow(missing_docs, unreachable_pub, reason = "generated")]
+#[allow(missing_docs, unnameable_types, unreachable_pub, reason = "generated")]
 mod generated {
     tonic::include_proto!("testbed");
 }

@@ -18,8 +18,8 @@ use crate::{
     BulkheadLayer, CircuitBreakerLayer, ErrorKind, LoopGuardLayer, OnError, Protect,
     RateLimitLayer,
     breaker::{CircuitBreakerBuilder, State, Trip},
-    hedge::traffic::Traffic,
-    plumbing::keyed::{Factory, Key, KeyLimits, Keyed},
+    driver::traffic::Traffic,
+    keyed::{Factory, Key, KeyLimits, Keyed},
     rate_limit::Rate,
     retry::Budget,
 };
@@ -92,10 +92,10 @@ fn waiter_that_is_dropped_as_it_is_served_passes_its_slot_on() {
 }
 
 #[test]
-fn shelves_neither_hide_a_free_slot_nor_add_one() {
+fn per_thread_counts_neither_hide_a_free_slot_nor_add_one() {
     fn model<const QUEUE: usize>() {
         let bulkhead = queued(2, QUEUE);
-        bulkhead.open_shelves();
+        bulkhead.split_count();
         let service = bulkhead.layer(service_fn(|()| future::pending::<io::Result<()>>()));
         drop([service.clone().call(()), service.clone().call(())]);
 
@@ -107,7 +107,7 @@ fn shelves_neither_hide_a_free_slot_nor_add_one() {
 
     explore(2, || {
         let bulkhead = queued(2, 0);
-        bulkhead.open_shelves();
+        bulkhead.split_count();
         let shared = bulkhead.clone();
         together(2, move |number| {
             let call = || block_on(shared.run(|| future::ready(io::Result::Ok(())))).unwrap();

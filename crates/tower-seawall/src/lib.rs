@@ -58,8 +58,12 @@
 //! | `stale` | The fallback rung that serves the last good answer |
 //! | `serde` | Serialising snapshots and a [`ToolUnavailable`] |
 
+#![cfg_attr(not(feature = "policy"), allow(dead_code, unused_imports))]
+
+pub mod attempt;
 pub mod breaker;
 pub mod bulkhead;
+pub mod closure;
 pub mod context;
 pub mod event;
 pub mod fallback;
@@ -71,8 +75,6 @@ pub mod hedge;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod loop_guard;
-#[cfg(feature = "metrics")]
-pub mod metrics;
 #[cfg(feature = "policy")]
 pub mod policy;
 pub mod protocol;
@@ -83,21 +85,26 @@ pub mod retry;
 pub mod server;
 pub mod timeout;
 
-mod budget;
+mod clock;
+mod driver;
 mod error;
 #[cfg(all(test, seawall_loom))]
 mod interleavings;
+#[cfg(feature = "rate-limit")]
+mod keyed;
 mod on_error;
-mod outcome;
 mod plumbing;
 mod protect;
 mod setting;
 mod tool_unavailable;
+mod verdict;
 #[cfg(feature = "config")]
 mod words;
 
+pub use attempt::{Gate, GateLayer, KnownClient, KnownClientLayer};
 pub use breaker::CircuitBreakerLayer;
 pub use bulkhead::BulkheadLayer;
+pub use closure::Standard;
 pub use error::{BoxError, Error, ErrorKind};
 pub use fallback::FallbackLayer;
 #[cfg(feature = "grpc")]
@@ -106,9 +113,9 @@ pub use hedge::HedgeLayer;
 #[cfg(feature = "http")]
 pub use http::Http;
 pub use loop_guard::LoopGuardLayer;
-pub use on_error::{OnError, Standard};
-pub use outcome::{Health, Hint, Resend, Verdict};
-pub use plumbing::{KnownClient, KnownClientLayer};
+pub use on_error::OnError;
+#[cfg(feature = "metrics")]
+pub use policy::metrics;
 #[cfg(feature = "policy")]
 pub use policy::{Policies, Policy};
 pub use protect::{Invoke, Protect, Run};
@@ -120,3 +127,4 @@ pub use server::ServerLayer;
 pub use setting::InvalidSetting;
 pub use timeout::TimeoutLayer;
 pub use tool_unavailable::ToolUnavailable;
+pub use verdict::{Health, Hint, Resend, Verdict};

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use crate::{
-    Error, ErrorKind, Verdict,
+    Error, Verdict,
+    closure::{Copier, Extract, Judge, Standard, When},
     protocol::{Classify, Hold, Inspect, Protocol, Repeat},
 };
 
@@ -30,14 +31,6 @@ pub struct OnError<C = Standard, I = Standard, R = Standard> {
     idempotent: I,
     repeat: R,
 }
-
-/// Stands for a closure that you have not given.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Standard;
-
-/// The predicate given to [`OnError::when`].
-#[derive(Clone, Copy, Debug)]
-pub struct When<F>(F);
 
 impl OnError {
     /// Takes every error as transient, and every request as safe to repeat.
@@ -93,13 +86,15 @@ impl<C, I, R> fmt::Debug for OnError<C, I, R> {
 
 impl<C: Clone, I: Clone, R: Clone> Protocol for OnError<C, I, R> {}
 
-impl<Req, C: Clone, I: Idempotency<Req>, R: Clone> Inspect<Req> for OnError<C, I, R> {
+impl<Req, C: Clone, I: Extract<Req, bool> + Clone, R: Clone> Inspect<Req> for OnError<C, I, R> {
     fn is_idempotent(&self, request: &Req) -> bool {
-        self.idempotent.holds_for(request)
+        self.idempotent.extract(request).unwrap_or(true)
     }
 }
 
-impl<Req, C: Clone, I: Idempotency<Req>, R: Copier<Req>> Repeat<Req> for OnError<C, I, R> {
+impl<Req, C: Clone, I: Extract<Req, bool> + Clone, R: Copier<Req>> Repeat<Req>
+    for OnError<C, I, R>
+{
     type Spare = Req;
 
     fn keep(&self, request: &mut Req) -> Option<Req> {
@@ -119,72 +114,7 @@ impl<Res, C: Judge<Res>, I: Clone, R: Clone> Classify<Res> for OnError<C, I, R> 
         self.classify.judge(outcome).unwrap_or(standard)
     }
 
-    #[inline(always)]
     fn carry<H: Hold>(&self, response: Res, _: Option<H>) -> Res {
         response
-    }
-}
-
-/// A classifier, or its absence.
-pub trait Judge<Res>: Clone {
-    fn judge(&self, outcome: Result<&Res, &Error>) -> Option<Verdict>;
-}
-
-impl<Res> Judge<Res> for Standard {
-    fn judge(&self, _: Result<&Res, &Error>) -> Option<Verdict> {
-        None
-    }
-}
-
-impl<Res, F: Fn(&Error) -> bool + Clone> Judge<Res> for When<F> {
-    fn judge(&self, outcome: Result<&Res, &Error>) -> Option<Verdict> {
-        let error = outcome.err().filter(|error| error.kind() == ErrorKind::Inner)?;
-        (!self.0(error)).then_some(Verdict::SUCCESS)
-    }
-}
-
-impl<Res, F: Fn(Result<&Res, &Error>) -> Option<Verdict> + Clone> Judge<Res> for F {
-    fn judge(&self, outcome: Result<&Res, &Error>) -> Option<Verdict> {
-        self(outcome)
-    }
-}
-
-/// A test for idempotency, or its absence.
-pub trait Idempotency<Req>: Clone {
-    fn holds_for(&self, request: &Req) -> bool;
-}
-
-impl<Req> Idempotency<Req> for Standard {
-    fn holds_for(&self, _: &Req) -> bool {
-        true
-    }
-}
-
-impl<Req, F: Fn(&Req) -> bool + Clone> Idempotency<Req> for F {
-    fn holds_for(&self, request: &Req) -> bool {
-        self(request)
-    }
-}
-
-/// A way to copy a request.
-#[diagnostic::on_unimplemented(
-    message = "`RetryLayer` cannot repeat requests of type `{Req}`",
-    note = "make them `Clone`, or use `RetryLayer::builder(OnError::new().repeat_with(..))`"
-)]
-pub trait Copier<Req>: Clone {
-    fn copy(&self, request: &Req) -> Option<Req>;
-}
-
-#[diagnostic::do_not_recommend]
-impl<Req: Clone> Copier<Req> for Standard {
-    fn copy(&self, request: &Req) -> Option<Req> {
-        Some(request.clone())
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<Req, F: Fn(&Req) -> Option<Req> + Clone> Copier<Req> for F {
-    fn copy(&self, request: &Req) -> Option<Req> {
-        self(request)
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{BoxError, OnError, plumbing::Dispatch};
+use crate::{BoxError, OnError, attempt::Ungated};
 
 /// Runs a closure through a layer or a stack of layers, with no `Service` of your own.
 ///
@@ -32,7 +32,7 @@ pub trait Protect: Layer<Invoke> {
         Fut: Future,
         Self::Service: Service<F, Error: Into<BoxError> + 'static>,
     {
-        Run(Dispatch::later(self.layer(Invoke), call))
+        Run(Ungated::later(self.layer(Invoke), call))
     }
 }
 
@@ -41,7 +41,7 @@ impl<L: Layer<Invoke>> Protect for L {}
 /// The future of [`Protect::run`].
 #[pin_project::pin_project]
 #[must_use = "the call is made when this future is awaited"]
-pub struct Run<S, F, Fut>(#[pin] Dispatch<S, F, Fut>);
+pub struct Run<S, F, Fut>(#[pin] Ungated<S, F, Fut>);
 
 impl<S, F> Future for Run<S, F, S::Future>
 where

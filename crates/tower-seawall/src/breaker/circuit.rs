@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Health,
-    context::Mark,
+    context::Signal,
     event::{Event, Publisher, Reporter},
     plumbing::{
         Mutex, MutexGuard,
@@ -26,7 +26,7 @@ const BACKLOG: usize = 64;
 pub(super) struct Circuit {
     /// All that a healthy call needs to know, so that it takes no lock. It is written only under
     /// the lock, and guards no other memory.
-    gate: AtomicU64,
+    summary: AtomicU64,
     locked: Mutex<Locked>,
     pub(super) name: Arc<str>,
     reporter: Reporter,
@@ -38,15 +38,15 @@ struct Locked {
     machine: Machine,
     /// Transitions wait here, and one thread at a time announces them with the lock released. That
     /// keeps them in order, even when a listener itself changes the state.
-    outbox: VecDeque<Transition>,
+    unannounced: VecDeque<Transition>,
     announcing: bool,
 }
 
 /// The machine's generation, above three flags.
 #[derive(Clone, Copy)]
-struct Gate(u64);
+struct Summary(u64);
 
-impl Gate {
+impl Summary {
     const CLOSED: u64 = 1;
     const IGNORES_SUCCESS: u64 = 2;
     const TIMES_CALLS: u64 = 4;
@@ -72,8 +72,8 @@ impl Circuit {
     pub(super) fn new(machine: Machine, name: &str, mut reporter: Reporter) -> Self {
         reporter.set_name(name);
         Self {
-            gate: AtomicU64::new(Gate::of(&machine).0),
-            locked: Mutex::new(Locked { machine, outbox: VecDeque::new(), announcing: false }),
+            summary: AtomicU64::new(Summary::of(&machine).0),
+            locked: Mutex::new(Locked { machine, unannounced: VecDeque::new(), announcing: false }),
             name: reporter.name().expect("it was just set").clone(),
             reporter,
             changes: Publisher::new(BACKLOG),
@@ -81,21 +81,21 @@ impl Circuit {
     }
 
     #[inline]
-    fn gate(&self) -> Gate {
-        Gate(self.gate.load(Relaxed))
+    fn summary(&self) -> Summary {
+        Summary(self.summary.load(Relaxed))
     }
 
     /// Whether some rule needs to know how long calls take.
     #[inline]
     pub(super) fn times_calls(&self) -> bool {
-        self.gate().has(Gate::TIMES_CALLS)
+        self.summary().has(Summary::TIMES_CALLS)
     }
 
     #[inline]
     pub(super) fn admit(&self) -> Result<Ticket, Error> {
-        let gate = self.gate();
-        if gate.has(Gate::CLOSED) {
-            return Ok(Ticket { generation: gate.0 >> Gate::FLAG_BITS, probe: None });
+        let summary = self.summary();
+        if summary.has(Summary::CLOSED) {
+            return Ok(Ticket { generation: summary.0 >> Summary::FLAG_BITS, probe: None });
         }
         self.admit_while_open()
     }
@@ -108,7 +108,7 @@ impl Circuit {
             (Err(wait), false) => {
                 let mut rejection = Error::rejection(ErrorKind::CircuitOpen, wait);
                 rejection.give_up();
-                Mark::set_current();
+                Signal::GaveUp.raise();
                 Err(self.reporter.reject(rejection))
             }
         }
@@ -116,7 +116,7 @@ impl Circuit {
 
     #[inline]
     pub(super) fn record(&self, ticket: Ticket, health: Health, latency: Duration) {
-        if health != Health::Success || !self.gate().has(Gate::IGNORES_SUCCESS) {
+        if health != Health::Success || !self.summary().has(Summary::IGNORES_SUCCESS) {
             self.change(|machine, now| machine.record(ticket, health, latency, now));
         }
     }
@@ -133,7 +133,6 @@ impl Circuit {
 
     /// Takes a step for a caller that holds a lock, under which no listener may run. The next ordinary
     /// step announces what this one changed.
-    #[cfg(feature = "policy")]
     pub(super) fn quietly<T>(
         &self,
         step: impl FnOnce(&mut Machine, Instant) -> (T, Option<Transition>),
@@ -145,7 +144,7 @@ impl Circuit {
     fn step<T>(&self, step: impl FnOnce(&mut Machine, Instant) -> (T, Option<Transition>)) -> T {
         let mut locked = lock(&self.locked);
         let result = self.step_locked(&mut locked, step);
-        if !locked.outbox.is_empty() {
+        if !locked.unannounced.is_empty() {
             self.announce(locked);
         }
         result
@@ -160,18 +159,18 @@ impl Circuit {
         let now = Instant::now();
         let cooled = locked.machine.advance(now);
         let (result, stepped) = step(&mut locked.machine, now);
-        self.gate.store(Gate::of(&locked.machine).0, Relaxed);
-        locked.outbox.extend(cooled.into_iter().chain(stepped));
+        self.summary.store(Summary::of(&locked.machine).0, Relaxed);
+        locked.unannounced.extend(cooled.into_iter().chain(stepped));
         result
     }
 
     fn announce<'a>(&'a self, mut locked: MutexGuard<'a, Locked>) {
-        let excess = locked.outbox.len().saturating_sub(BACKLOG);
-        locked.outbox.drain(..excess);
+        let excess = locked.unannounced.len().saturating_sub(BACKLOG);
+        locked.unannounced.drain(..excess);
         if mem::replace(&mut locked.announcing, true) {
             return;
         }
-        while let Some(Transition { from, to, reason, time }) = locked.outbox.pop_front() {
+        while let Some(Transition { from, to, reason, time }) = locked.unannounced.pop_front() {
             drop(locked);
             let change = StateChange { name: self.name.clone(), from, to, reason, time };
             self.changes.publish(|| change.clone());

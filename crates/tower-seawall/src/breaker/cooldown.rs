@@ -82,7 +82,6 @@ impl Cooldown {
         }
     }
 
-    #[cfg(feature = "policy")]
     pub(super) fn longest(self) -> Duration {
         self.0.map_or(LONGEST, |growth| growth.max)
     }

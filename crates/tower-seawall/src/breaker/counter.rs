@@ -87,7 +87,7 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    pub(super) const BRIM: u32 = 12;
+    pub(super) const TRIPS_AT: u32 = 12;
     /// So it fills only while over two thirds of attempts fail. Below that, an open breaker would
     /// lose more calls than the dependency does.
     pub(super) const SUCCESS_DRAINS: u32 = 2;
@@ -107,8 +107,8 @@ impl Bucket {
         slot.take_if(|bucket| bucket.faults == 0);
         failed && {
             let bucket = slot.get_or_insert(Self { faults: 0, since: now, leaked: now });
-            bucket.faults = Self::BRIM.min(bucket.faults + 1);
-            bucket.faults == Self::BRIM
+            bucket.faults = Self::TRIPS_AT.min(bucket.faults + 1);
+            bucket.faults == Self::TRIPS_AT
                 && now.saturating_duration_since(bucket.since) >= Self::MUST_LAST
         }
     }

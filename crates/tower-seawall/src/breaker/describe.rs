@@ -45,7 +45,7 @@ impl Rule {
         match *self {
             Self::Density => format!(
                 "after {} that span {} or more, where each success cancels {} of them",
-                failed(Bucket::BRIM as usize),
+                failed(Bucket::TRIPS_AT as usize),
                 Time(Bucket::MUST_LAST),
                 Bucket::SUCCESS_DRAINS,
             ),

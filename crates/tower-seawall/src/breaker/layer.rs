@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tower_layer::Layer;
 
 use super::{
-    CircuitBreaker, Cooldown, Snapshot, State, StateChange, Trip,
+    BreakerGate, CircuitBreaker, Cooldown, Snapshot, State, StateChange, Trip,
     circuit::Circuit,
     machine::{Machine, Settings},
 };
@@ -23,7 +23,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct CircuitBreakerLayer<P = OnError> {
     pub(super) protocol: P,
-    pub(super) circuit: Shared<Circuit>,
+    pub(crate) gate: BreakerGate,
 }
 
 impl CircuitBreakerLayer {
@@ -61,17 +61,17 @@ impl<P: Protocol> CircuitBreakerLayer<P> {
 impl<P> CircuitBreakerLayer<P> {
     /// The dependency's name.
     pub fn name(&self) -> &str {
-        &self.circuit.name
+        &self.gate.0.name
     }
 
     /// The state now.
     pub fn state(&self) -> State {
-        self.circuit.read(|machine, _| machine.state())
+        self.gate.0.read(|machine, _| machine.state())
     }
 
     /// The state and totals now.
     pub fn snapshot(&self) -> Snapshot {
-        self.circuit.read(|machine, now| machine.snapshot(now))
+        self.gate.0.read(|machine, now| machine.snapshot(now))
     }
 
     /// A stream of the state changes from now on. It keeps the latest 64 that are unread.
@@ -79,22 +79,22 @@ impl<P> CircuitBreakerLayer<P> {
     /// Nothing runs in the background, so the end of a cooldown is announced by the next call, or
     /// the next look at the state.
     pub fn subscribe(&self) -> Subscription<StateChange> {
-        self.circuit.changes.subscribe()
+        self.gate.0.changes.subscribe()
     }
 
     /// Rejects every call, until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.circuit.change(Machine::force_open);
+        self.gate.0.change(Machine::force_open);
     }
 
     /// Passes every call, until [`reset`](Self::reset).
     pub fn force_closed(&self) {
-        self.circuit.change(Machine::force_closed);
+        self.gate.0.change(Machine::force_closed);
     }
 
     /// Closes the breaker, forgets recent outcomes, and lets the rules decide again.
     pub fn reset(&self) {
-        self.circuit.change(Machine::reset);
+        self.gate.0.change(Machine::reset);
     }
 }
 
@@ -102,7 +102,7 @@ impl<S, P: Clone> Layer<S> for CircuitBreakerLayer<P> {
     type Service = CircuitBreaker<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        CircuitBreaker { inner, layer: self.clone() }
+        CircuitBreaker { inner, protocol: self.protocol.clone(), gate: self.gate.clone() }
     }
 }
 
@@ -189,31 +189,22 @@ impl<P> CircuitBreakerBuilder<P> {
         let machine = Machine::new(settings, plumbing::random(seed));
         Ok(CircuitBreakerLayer {
             protocol,
-            circuit: Shared::new(Circuit::new(machine, &name, reporter)),
+            gate: BreakerGate(Shared::new(Circuit::new(machine, &name, reporter))),
         })
     }
 }
 
-#[cfg(feature = "policy")]
 impl CircuitBreakerLayer {
     /// Takes the settings of a builder that is known to be valid, and keeps the state. No listener
     /// hears of a change until the next look at the state.
     pub(crate) fn reconfigure(&self, builder: &CircuitBreakerBuilder<OnError>) {
-        self.circuit
+        self.gate
+            .0
             .quietly(|machine, now| ((), machine.reconfigure(builder.settings.clone(), now)));
     }
 
     /// Like [`snapshot`](Self::snapshot), with no listener called.
     pub(crate) fn peek(&self) -> Snapshot {
-        self.circuit.quietly(|machine, now| (machine.snapshot(now), None))
-    }
-
-    /// The same state, for another protocol.
-    #[inline]
-    pub(crate) fn wrap<S, P>(&self, inner: S, protocol: P) -> CircuitBreaker<S, P> {
-        CircuitBreaker {
-            inner,
-            layer: CircuitBreakerLayer { protocol, circuit: self.circuit.clone() },
-        }
+        self.gate.0.quietly(|machine, now| (machine.snapshot(now), None))
     }
 }

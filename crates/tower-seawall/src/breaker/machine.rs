@@ -33,7 +33,7 @@ pub(crate) struct Settings {
 
 /// Proof of admission, which comes back with the call's outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ticket {
+pub struct Ticket {
     pub(super) generation: u64,
     pub(super) probe: Option<NonZeroU64>,
 }
@@ -245,7 +245,6 @@ impl Machine {
 
     /// Changes the settings and keeps the state. New rules start with nothing counted, and a
     /// cooldown under way is cut to the longest that the new settings allow.
-    #[cfg(feature = "policy")]
     pub(super) fn reconfigure(
         &mut self,
         settings: Arc<Settings>,

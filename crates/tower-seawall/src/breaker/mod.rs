@@ -30,21 +30,18 @@ mod cooldown;
 mod counter;
 #[cfg(feature = "config")]
 mod describe;
-mod future;
+mod gate;
 mod layer;
 mod machine;
-mod permit;
-mod service;
 mod snapshot;
 mod trip;
 mod window;
 
 pub use self::{
     cooldown::Cooldown,
-    future::ResponseFuture,
+    gate::{BreakerGate, CircuitBreaker},
     layer::{CircuitBreakerBuilder, CircuitBreakerLayer},
-    permit::Permit,
-    service::CircuitBreaker,
+    machine::Ticket,
     snapshot::Snapshot,
     trip::Trip,
     window::Window,

@@ -1,10 +1,10 @@
 //! The adaptive limit, shared between threads.
 
 use super::{gradient::Gradient, tally::Sample};
+use crate::clock::Moment;
 use crate::plumbing::{
     Mutex,
     atomic::{AtomicBool, Ordering::Relaxed},
-    clock::Moment,
     lock,
 };
 

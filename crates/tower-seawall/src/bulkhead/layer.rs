@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use tower_layer::Layer;
 
 use super::{
-    Bulkhead,
+    Bulkhead, BulkheadGate,
     slots::{Settings, Slots},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct BulkheadLayer<P = OnError> {
     pub(super) protocol: P,
-    pub(super) slots: Shared<Slots>,
+    pub(crate) gate: BulkheadGate,
 }
 
 /// A bulkhead's use at one moment.
@@ -74,21 +74,21 @@ impl<P> BulkheadLayer<P> {
     /// fewer than `limit` are left.
     pub fn resize(&self, limit: usize) -> Checked {
         require_limit(limit)?;
-        self.slots.resize(limit);
+        self.gate.0.resize(limit);
         Ok(())
     }
 
     /// The slots and queue in use now.
     pub fn snapshot(&self) -> Snapshot {
-        self.slots.snapshot()
+        self.gate.0.snapshot()
     }
 }
 
 #[cfg(test)]
 impl BulkheadLayer {
-    pub(crate) fn open_shelves(&self) -> bool {
-        self.slots.open_shelves();
-        self.slots.shelves.are_in_use()
+    pub(crate) fn split_count(&self) -> bool {
+        self.gate.0.split_count();
+        self.gate.0.per_thread.are_in_use()
     }
 }
 
@@ -96,7 +96,7 @@ impl<S, P: Clone> Layer<S> for BulkheadLayer<P> {
     type Service = Bulkhead<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Bulkhead { inner, layer: self.clone() }
+        Bulkhead { inner, protocol: self.protocol.clone(), gate: self.gate.clone() }
     }
 }
 
@@ -153,25 +153,21 @@ impl<P> BulkheadBuilder<P> {
             )?;
         }
         require_time("bulkhead.max_wait", settings.max_wait)?;
-        Ok(BulkheadLayer { protocol, slots: Shared::new(Slots::new(settings, reporter)) })
+        Ok(BulkheadLayer {
+            protocol,
+            gate: BulkheadGate(Shared::new(Slots::new(settings, reporter))),
+        })
     }
 }
 
-#[cfg(feature = "policy")]
 impl BulkheadLayer {
     /// Takes the settings of a builder that is known to be valid. Calls in flight keep their slots.
     pub(crate) fn reconfigure(&self, builder: &BulkheadBuilder<OnError>) {
-        self.slots.reconfigure(builder.settings);
+        self.gate.0.reconfigure(builder.settings);
     }
 
     /// Hands the slots that new settings have freed to the calls that are waiting.
     pub(crate) fn serve_queue(&self) {
-        self.slots.serve_queue();
-    }
-
-    /// The same slots, for another protocol.
-    #[inline]
-    pub(crate) fn wrap<S, P>(&self, inner: S, protocol: P) -> Bulkhead<S, P> {
-        Bulkhead { inner, layer: BulkheadLayer { protocol, slots: self.slots.clone() } }
+        self.gate.0.serve_queue();
     }
 }

@@ -19,18 +19,14 @@
 //! make the limit [adaptive](BulkheadBuilder::adaptive).
 
 mod adaptive;
-mod future;
+mod gate;
 mod gradient;
 mod layer;
-mod service;
-mod shelves;
-mod slot;
+mod per_thread;
 mod slots;
 mod tally;
 
 pub use self::{
-    future::ResponseFuture,
+    gate::{Bulkhead, BulkheadGate, Slot},
     layer::{BulkheadBuilder, BulkheadLayer, Snapshot},
-    service::Bulkhead,
-    slot::Slot,
 };

@@ -6,17 +6,17 @@ use std::{
     time::Duration,
 };
 
-use super::{Slot, Snapshot, adaptive::Adaptive, shelves::Shelves, tally::Sample};
+use super::{Snapshot, adaptive::Adaptive, per_thread::PerThreadSlots, tally::Sample};
 use crate::{
     Error, ErrorKind,
+    clock::Moment,
     event::{Level, Reporter},
     plumbing::{
-        Mutex, Shared,
+        Mutex,
         atomic::{
             AtomicBool, AtomicUsize,
             Ordering::{AcqRel, Acquire, Relaxed},
         },
-        clock::Moment,
         lock,
     },
 };
@@ -45,7 +45,7 @@ pub(super) struct Slots {
     /// Outside the lock, so that a plain rejection takes none.
     room: AtomicUsize,
     pub(super) ends_at_head: AtomicBool,
-    pub(super) shelves: Shelves,
+    pub(super) per_thread: PerThreadSlots,
     pub(super) adaptive: Adaptive,
     queue: Mutex<Queue>,
     pub(super) reporter: Reporter,
@@ -59,55 +59,49 @@ struct Queue {
     max_wait: Duration,
 }
 
-pub(super) enum Admission {
-    Now(Slot),
-    Queued(Place, Duration),
-    Full,
-}
-
 impl Slots {
     pub(super) fn new(settings: Settings, reporter: Reporter) -> Self {
         let Settings { limit, room, max_wait, ends_at_head, adaptive: bounds } = settings;
-        let (adaptive, shelves) = (Adaptive::default(), Shelves::default());
+        let (adaptive, per_thread) = (Adaptive::default(), PerThreadSlots::default());
         // loom cannot see the `OnceLock` that they are made in.
         #[cfg(seawall_loom)]
-        shelves.all();
+        per_thread.all();
         let limit = adaptive.restart(limit, bounds);
         Self {
             taken: AtomicUsize::new(0),
             limit: AtomicUsize::new(limit),
             room: AtomicUsize::new(room),
             ends_at_head: AtomicBool::new(ends_at_head),
-            shelves,
+            per_thread,
             adaptive,
             queue: Mutex::new(Queue { waiting: BTreeMap::new(), arrivals: 0, max_wait }),
             reporter,
         }
     }
 
-    #[inline(always)]
-    pub(super) fn admit(this: &Shared<Self>) -> Admission {
-        if this.shelves.take() || this.take_from_count() {
-            Admission::Now(Slot::new(this.clone()))
-        } else {
-            Self::enqueue(this)
+    #[inline]
+    pub(super) fn take(&self) -> bool {
+        let took = self.per_thread.take() || self.take_from_count();
+        if took {
+            self.reporter.gauge(|| Level::SlotsInUse(1));
         }
+        took
     }
 
     /// Takes a free slot, unless calls are waiting for one.
     #[inline]
     fn take_from_count(&self) -> bool {
-        // The flag is read first, so that a refusal is never made from a count that included shelves.
-        let (had_shelves, mut tries) = (self.shelves.are_in_use(), 0);
+        // The flag is read first, so that a refusal is never made from a count that was split.
+        let (was_split, mut tries) = (self.per_thread.are_in_use(), 0);
         let took = self.take_if(|taken| {
             tries += 1;
             taken & WAITERS == 0
         });
-        if took && tries > 1 && !had_shelves {
-            self.open_shelves();
+        if took && tries > 1 && !was_split {
+            self.split_count();
         }
-        took || ((had_shelves || self.shelves.are_in_use()) && {
-            self.close_shelves(&lock(&self.queue));
+        took || ((was_split || self.per_thread.are_in_use()) && {
+            self.merge_counts(&lock(&self.queue));
             self.take_if(|taken| taken & WAITERS == 0)
         })
     }
@@ -120,48 +114,74 @@ impl Slots {
         self.taken.fetch_update(AcqRel, Acquire, take).is_ok()
     }
 
-    /// Two threads have collided on the count, so gives each a shelf, if slots are plentiful.
+    /// Two threads have collided on the count, so gives each its own, if slots are plentiful.
     #[cold]
-    pub(super) fn open_shelves(&self) {
+    pub(super) fn split_count(&self) {
         let is_plentiful = || self.taken.load(Relaxed) / ONE_SLOT <= self.limit.load(Relaxed) / 2;
         if is_plentiful() && !self.adaptive.is_on() {
             let queue = lock(&self.queue);
             if queue.waiting.is_empty() && is_plentiful() {
-                self.shelves.open();
+                self.per_thread.open();
             }
         }
     }
 
-    fn close_shelves(&self, _locked: &Queue) {
-        self.shelves.close(|slots| {
+    fn merge_counts(&self, _locked: &Queue) {
+        self.per_thread.close(|slots| {
             self.taken.fetch_sub(slots * ONE_SLOT, AcqRel);
         });
     }
 
-    #[cold]
-    fn enqueue(this: &Shared<Self>) -> Admission {
-        if this.room.load(Relaxed) == 0 {
-            return Admission::Full;
+    /// A place in the queue and how long it may be kept, if there is room.
+    pub(super) fn enqueue(&self) -> Option<(u64, Duration)> {
+        if self.room.load(Relaxed) == 0 {
+            return None;
         }
-        let mut queue = lock(&this.queue);
-        if queue.waiting.len() >= this.room.load(Relaxed) {
-            return Admission::Full;
+        let mut queue = lock(&self.queue);
+        if queue.waiting.len() >= self.room.load(Relaxed) {
+            return None;
         }
-        this.close_shelves(&queue);
+        self.merge_counts(&queue);
         queue.arrivals += 1;
         let (number, max_wait) = (queue.arrivals, queue.max_wait);
         queue.waiting.insert(number, Waker::noop().clone());
-        this.taken.fetch_or(WAITERS, AcqRel);
+        self.taken.fetch_or(WAITERS, AcqRel);
         drop(queue);
-        this.reporter.gauge(|| Level::Queued(1));
+        self.reporter.gauge(|| Level::Queued(1));
         // A slot may have come free before the flag was set.
-        this.serve_queue();
-        Admission::Queued(Place { slots: Some(this.clone()), number }, max_wait)
+        self.serve_queue();
+        Some((number, max_wait))
     }
 
-    #[inline(always)]
+    /// Is ready once this place has become a slot.
+    pub(super) fn poll_turn(&self, number: u64, cx: &mut Context<'_>) -> Poll<()> {
+        // Wakers are cloned and dropped outside the lock, since that runs an executor's code.
+        let mut waker = cx.waker().clone();
+        if let Some(stored) = lock(&self.queue).waiting.get_mut(&number) {
+            std::mem::swap(stored, &mut waker);
+            return Poll::Pending;
+        }
+        self.reporter.gauge(|| Level::Queued(-1));
+        self.reporter.gauge(|| Level::SlotsInUse(1));
+        Poll::Ready(())
+    }
+
+    /// Gives up this place, or the slot that it has just become.
+    #[cold]
+    pub(super) fn leave_queue(&self, number: u64) {
+        let mut queue = lock(&self.queue);
+        let waker = queue.waiting.remove(&number);
+        self.note_if_empty(&queue);
+        drop(queue);
+        self.reporter.gauge(|| Level::Queued(-1));
+        if waker.is_none() {
+            self.release();
+        }
+    }
+
+    #[inline]
     pub(super) fn release(&self) {
-        if !self.shelves.put() && self.taken.fetch_sub(ONE_SLOT, AcqRel) & WAITERS != 0 {
+        if !self.per_thread.put() && self.taken.fetch_sub(ONE_SLOT, AcqRel) & WAITERS != 0 {
             self.serve_queue();
         }
     }
@@ -194,9 +214,9 @@ impl Slots {
     }
 
     /// Lets an adaptive limit learn from a call.
-    pub(super) fn learn(&self, sample: Sample, now: Moment) {
-        if let Some(limit) = self.adaptive.record(sample, self.taken.load(Relaxed) / ONE_SLOT, now)
-        {
+    pub(super) fn learn(&self, sample: Sample) {
+        let in_flight = self.taken.load(Relaxed) / ONE_SLOT;
+        if let Some(limit) = self.adaptive.record(sample, in_flight, Moment::now()) {
             self.set_limit(limit);
             self.serve_queue();
             self.reporter.gauge(|| Level::AdaptiveLimit(limit));
@@ -206,11 +226,10 @@ impl Slots {
     fn set_limit(&self, limit: usize) {
         let queue = lock(&self.queue);
         self.limit.store(limit, Relaxed);
-        self.close_shelves(&queue);
+        self.merge_counts(&queue);
     }
 
     /// Calls that are already waiting keep their places and their time limits. Serve the queue next.
-    #[cfg(feature = "policy")]
     pub(super) fn reconfigure(&self, settings: Settings) {
         let Settings { limit, room, max_wait, ends_at_head, adaptive: bounds } = settings;
         lock(&self.queue).max_wait = max_wait;
@@ -225,50 +244,12 @@ impl Slots {
 
     pub(super) fn snapshot(&self) -> Snapshot {
         let queue = lock(&self.queue);
-        let in_flight = (self.taken.load(Relaxed) / ONE_SLOT).saturating_sub(self.shelves.count());
+        let in_flight =
+            (self.taken.load(Relaxed) / ONE_SLOT).saturating_sub(self.per_thread.count());
         Snapshot { limit: self.limit.load(Relaxed), in_flight, queued: queue.waiting.len() }
     }
 
     pub(super) fn reject(&self, kind: ErrorKind) -> Error {
         self.reporter.reject(Error::rejection(kind, None))
-    }
-}
-
-/// A place in the queue.
-#[derive(Debug)]
-pub(super) struct Place {
-    /// `None` once the place has become a slot.
-    slots: Option<Shared<Slots>>,
-    number: u64,
-}
-
-impl Place {
-    pub(super) fn slots(&self) -> &Slots {
-        self.slots.as_ref().expect("the place is still held")
-    }
-
-    pub(super) fn poll_slot(&mut self, cx: &mut Context<'_>) -> Poll<Slot> {
-        // Wakers are cloned and dropped outside the lock, since that runs an executor's code.
-        let mut waker = cx.waker().clone();
-        if let Some(stored) = lock(&self.slots().queue).waiting.get_mut(&self.number) {
-            std::mem::swap(stored, &mut waker);
-            return Poll::Pending;
-        }
-        self.slots().reporter.gauge(|| Level::Queued(-1));
-        Poll::Ready(Slot::new(self.slots.take().expect("the place is still held")))
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        let Some(slots) = &self.slots else { return };
-        let mut queue = lock(&slots.queue);
-        let waker = queue.waiting.remove(&self.number);
-        slots.note_if_empty(&queue);
-        drop(queue);
-        slots.reporter.gauge(|| Level::Queued(-1));
-        if waker.is_none() {
-            slots.release();
-        }
     }
 }

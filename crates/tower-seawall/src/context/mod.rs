@@ -19,37 +19,35 @@
 //!
 //! There are two kinds of deadline, and nested ones take the earlier.
 //!
-//! - A *head* deadline comes from a [`TimeoutLayer`](crate::TimeoutLayer). It bounds waits and
-//!   retries until a response's head arrives.
+//! - A *head* deadline comes from a [`TimeoutLayer`](crate::TimeoutLayer). That layer alone enforces
+//!   it. The layers inside only read it, so as not to queue or back off past it.
 //! - A *whole-call* deadline comes from a caller's `grpc-timeout` or from [`with_deadline`]. It also
 //!   cuts response bodies, and it alone is advertised to the next service.
 //!
 //! A context is installed only while its own future is called, polled or dropped, so calls that are
 //! joined in one task never see each other's.
 
-mod excuse;
-mod limits;
-mod mark;
-mod scope;
+mod current;
+mod deadlines;
 mod scoped;
+mod signals;
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub use self::scoped::Scoped;
 pub(crate) use self::{
-    excuse::{excused, is_excused},
-    limits::{Limits, Origin, Stated, is_out_of_time},
-    mark::Mark,
-    scope::Scope,
+    current::{Progress, is_superseded, supersede, thread_number},
+    deadlines::Origin,
+    signals::{Signal, Signals},
 };
-use crate::plumbing::clock::Moment;
+pub use self::{deadlines::Deadlines, scoped::Scoped};
+use crate::clock::Moment;
 
 /// The current call's whole-call deadline, if it has one.
 #[inline]
 pub fn deadline() -> Option<Instant> {
-    let deadline = Limits::current().whole_call();
+    let deadline = Deadlines::current().whole_call();
     (!deadline.is_never()).then(|| deadline.instant())
 }
 
@@ -59,7 +57,7 @@ pub fn deadline() -> Option<Instant> {
 /// [`TimeoutLayer`](crate::TimeoutLayer) ends calls and bodies at it. It does not cancel `future`
 /// itself. A `Service::call` starts at once, so make it inside `future`, as `oneshot` does.
 pub fn with_deadline<F: Future>(limit: Duration, future: F) -> Scoped<F> {
-    Scoped::joining(Limits { whole: Moment::now() + limit, ..Limits::NONE }, future)
+    Scoped::new(future, Deadlines::for_call(Moment::now() + limit), None)
 }
 
 /// Runs `future` with no deadline, and keeps its failures from marking the current call.
@@ -68,20 +66,26 @@ pub fn detached<F: Future>(future: F) -> Scoped<F> {
 }
 
 /// A copy of the current call's context, to carry across `tokio::spawn`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct CallContext {
-    limits: Limits,
-    mark: Mark,
+    deadlines: Deadlines,
+    signals: Signals,
+}
+
+impl Default for CallContext {
+    fn default() -> Self {
+        Self { deadlines: Deadlines::NONE, signals: Signals::default() }
+    }
 }
 
 impl CallContext {
     /// The context of the call that is running now. Outside any call, it is empty.
     pub fn current() -> Self {
-        Self { limits: Limits::current(), mark: Mark::share_current() }
+        Self { deadlines: Deadlines::current(), signals: Signals::share_current() }
     }
 
     /// Runs `future` in this context, in place of whichever one surrounds it.
     pub fn scope<F: Future>(self, future: F) -> Scoped<F> {
-        Scoped::replacing(self.limits, self.mark, future)
+        Scoped::new(future, self.deadlines, Some(self.signals))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use pin_project::{pin_project, pinned_drop};
 
-use super::{Limits, Mark};
+use super::{Deadlines, Signals};
 
 /// A future with its own context. See the [module's docs](crate::context).
 #[pin_project(PinnedDrop)]
@@ -16,26 +16,23 @@ use super::{Limits, Mark};
 pub struct Scoped<F> {
     #[pin]
     future: Option<F>,
-    limits: Limits,
-    /// `None` keeps the surrounding context, and only tightens its limits.
-    mark: Option<Mark>,
+    deadlines: Deadlines,
+    /// `None` keeps the surrounding context, and only tightens its deadlines.
+    signals: Option<Signals>,
 }
 
 impl<F> Scoped<F> {
-    pub(crate) fn joining(limits: Limits, future: F) -> Self {
-        Self { future: Some(future), limits, mark: None }
-    }
-
-    pub(super) fn replacing(limits: Limits, mark: Mark, future: F) -> Self {
-        Self { future: Some(future), limits, mark: Some(mark) }
+    pub(super) fn new(future: F, deadlines: Deadlines, signals: Option<Signals>) -> Self {
+        Self { future: Some(future), deadlines, signals }
     }
 
     fn enter<T>(self: Pin<&mut Self>, work: impl FnOnce(Pin<&mut Option<F>>) -> T) -> T {
         let this = self.project();
-        match this.mark {
-            Some(mark) => mark.install(|| this.limits.install(|| work(this.future))),
-            None => this.limits.joined().install(|| work(this.future)),
-        }
+        let _guards = match this.signals {
+            Some(signals) => (Some(this.deadlines.replace()), Some(signals.enter())),
+            None => (this.deadlines.enter(), None),
+        };
+        work(this.future)
     }
 }
 

@@ -17,6 +17,8 @@ pub enum ErrorKind {
     RateLimited,
     /// The same call keeps giving the same error, so the loop guard did not send it.
     LoopDetected,
+    /// A [`Gate`](crate::Gate) of your own refused the call, so it was not sent.
+    Refused,
     /// A time limit ran out: one of ours, or the HTTP or gRPC client's own.
     Timeout,
     /// The inner service failed. [`downcast_ref`](crate::Error::downcast_ref) reaches its error.
@@ -31,6 +33,7 @@ impl ErrorKind {
             Self::BulkheadFull => "bulkhead_full",
             Self::RateLimited => "rate_limited",
             Self::LoopDetected => "loop_detected",
+            Self::Refused => "refused",
             Self::Timeout => "timeout",
             Self::Inner => "inner",
         }

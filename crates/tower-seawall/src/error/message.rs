@@ -44,12 +44,11 @@ impl fmt::Display for Error {
                 write!(f, "the deadline passed before {name} was called")?;
             }
             ErrorKind::Timeout => write!(f, "{name} did not answer in time")?,
-            ErrorKind::Inner => match self.quoted() {
-                Some(source) => write!(f, "{name} failed: {source}")?,
-                None => write!(f, "{name} failed")?,
-            },
+            ErrorKind::Refused => write!(f, "{name} is refusing calls")?,
+            ErrorKind::Inner => write!(f, "{name} failed")?,
         }
-        self.retry_after().map_or(Ok(()), |wait| write!(f, " for about {}", Roughly(wait)))
+        self.retry_after().map_or(Ok(()), |wait| write!(f, " for about {}", Roughly(wait)))?;
+        self.quoted().map_or(Ok(()), |source| write!(f, ": {source}"))
     }
 }
 

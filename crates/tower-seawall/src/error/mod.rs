@@ -8,8 +8,8 @@ use std::{any::Any, error::Error as StdError, io, iter, sync::Arc, time::Duratio
 
 pub use self::kind::ErrorKind;
 use self::record::{Meaning, Record};
-pub(crate) use self::record::{Stage, Via};
-use crate::plumbing::{FOREVER, ServiceType, clock::Span};
+pub(crate) use self::record::{ReturnedBy, Stage};
+use crate::{clock::Span, context::Origin, plumbing::FOREVER};
 
 /// Any error, boxed. An inner service's error must convert to this.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -39,27 +39,22 @@ impl Error {
     /// An error of this type keeps its meaning, even if another layer has boxed or wrapped it.
     #[inline]
     pub fn new(error: impl Into<BoxError> + 'static) -> Self {
-        Self::recognise(error).unwrap_or_else(|foreign| Self::foreign(foreign, Via::Service))
+        Self::recognise(error).unwrap_or_else(|foreign| Self::foreign(foreign, ReturnedBy::Service))
     }
 
-    /// Wraps the error that a service of type `S` has returned, for a layer of your own.
+    /// The error with which a [`Gate`](crate::Gate) of your own refuses an attempt.
     ///
-    /// Unless `S` is one of our layers or a [known client](crate::KnownClientLayer), the error no
-    /// longer proves that the request was never sent.
-    #[cold]
-    pub fn from_service<S>(error: impl Into<BoxError> + 'static) -> Self {
-        let service = ServiceType::of::<S>();
-        match Self::recognise(error) {
-            Ok(ours) if service.is_layer() || service.is_client() => ours,
-            Ok(ours) => ours.nested(),
-            Err(foreign) if service.is_client() => Self::foreign(foreign, Via::Client),
-            Err(foreign) => Self::foreign(foreign, Via::Service),
-        }
+    /// It is a [rejection](Self::is_rejection), so no layer retries or counts it. `reason` is part of
+    /// its message, and `retry_after` is how long callers should wait, if that is known.
+    pub fn refused(reason: impl Into<BoxError>, retry_after: Option<Duration>) -> Self {
+        let mut rejection = Self::rejection(ErrorKind::Refused, retry_after);
+        rejection.0.source = Some(reason.into());
+        rejection
     }
 
     #[inline]
-    fn recognise(error: impl Into<BoxError> + 'static) -> Result<Self, BoxError> {
-        // Looking before boxing is what lets a rejection cross the stack with no allocation.
+    pub(crate) fn recognise(error: impl Into<BoxError> + 'static) -> Result<Self, BoxError> {
+        // An error of ours from an inner layer is passed on as it is, so a rejection is never boxed.
         let mut error = Some(error);
         let ours =
             (&mut error as &mut dyn Any).downcast_mut::<Option<Self>>().and_then(Option::take);
@@ -75,8 +70,8 @@ impl Error {
         })
     }
 
-    fn foreign(source: BoxError, via: Via) -> Self {
-        let meaning = Meaning { via, ..Meaning::new(ErrorKind::Inner, Stage::Sent) };
+    pub(crate) fn foreign(source: BoxError, returned_by: ReturnedBy) -> Self {
+        let meaning = Meaning { returned_by, ..Meaning::new(ErrorKind::Inner, Stage::Sent) };
         Self(Record::new(meaning, Some(source)))
     }
 
@@ -114,7 +109,8 @@ impl Error {
     /// A rejection that has passed through anything but our own layers proves nothing, since that
     /// code may have sent the request before.
     pub fn may_have_run(&self) -> bool {
-        self.via() == Via::NestedCall || !matches!(self.stage(), Stage::Rejected | Stage::Unready)
+        self.returned_by() == ReturnedBy::NestedCall
+            || !matches!(self.stage(), Stage::Rejected | Stage::Unready)
     }
 
     /// Whether retries were used up or a breaker is open, so that retrying at once cannot help.
@@ -136,8 +132,17 @@ impl Error {
         }
     }
 
-    pub(crate) fn bare(kind: ErrorKind, stage: Stage) -> Self {
-        Self(Record::new(Meaning::new(kind, stage), None))
+    /// The error of a call that ran to a deadline of this origin.
+    #[cold]
+    pub(crate) fn timeout(origin: Origin) -> Self {
+        let stage = if origin == Origin::Local { Stage::Sent } else { Stage::Abandoned };
+        Self(Record::new(Meaning::new(ErrorKind::Timeout, stage), None))
+    }
+
+    /// The error of a call whose deadline passed before it was sent.
+    #[cold]
+    pub(crate) fn too_late() -> Self {
+        Self::rejection(ErrorKind::Timeout, None)
     }
 
     #[inline]
@@ -160,13 +165,13 @@ impl Error {
     }
 
     pub(crate) fn nested(mut self) -> Self {
-        self.0.meaning.via = Via::NestedCall;
+        self.0.meaning.returned_by = ReturnedBy::NestedCall;
         self
     }
 
     #[inline]
-    pub(crate) fn via(&self) -> Via {
-        self.0.meaning.via
+    pub(crate) fn returned_by(&self) -> ReturnedBy {
+        self.0.meaning.returned_by
     }
 
     #[inline]
@@ -187,7 +192,8 @@ impl Error {
     /// The wrapped error, if its text is part of this error's message. `source` then starts from its
     /// source, so that a report of the whole chain says each thing once.
     fn quoted(&self) -> Option<&(dyn StdError + 'static)> {
-        self.inner().filter(|_| self.kind() == ErrorKind::Inner && !self.0.meaning.is_for_tonic)
+        let quotes = matches!(self.kind(), ErrorKind::Inner | ErrorKind::Refused);
+        self.inner().filter(|_| quotes && !self.0.meaning.is_for_tonic)
     }
 
     /// Marks an error from `poll_ready`, unless it already has a meaning of ours.
@@ -221,7 +227,7 @@ impl Error {
         let (own, other) = (&mut self.0.meaning, &other.0.meaning);
         *own = Meaning {
             stage: if own.stage == Stage::Unready { own.stage } else { other.stage },
-            via: own.via.max(other.via),
+            returned_by: own.returned_by.max(other.returned_by),
             gave_up: own.gave_up || other.gave_up,
             name: other.name.clone().or(own.name.take()),
             ..*other

@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{BoxError, ErrorKind};
-use crate::plumbing::clock::Span;
+use crate::clock::Span;
 
 /// How many empty boxes a thread keeps. Each takes 48 bytes.
 const POOL_LIMIT: usize = 1024;
@@ -33,7 +33,7 @@ pub(super) struct Contents {
 pub(super) struct Meaning {
     pub(super) kind: ErrorKind,
     pub(super) stage: Stage,
-    pub(super) via: Via,
+    pub(super) returned_by: ReturnedBy,
     pub(super) gave_up: bool,
     /// The wrapped error must be among the sources, and so stays out of the message.
     pub(super) is_for_tonic: bool,
@@ -46,7 +46,7 @@ pub(super) struct Meaning {
 /// What the error came out of. Only a client's own error can show that this request was never sent,
 /// since a service may have done other things before it failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Via {
+pub(crate) enum ReturnedBy {
     /// A client that sends the one request, or one of our layers.
     Client,
     /// Some other service.
@@ -70,11 +70,11 @@ pub(crate) enum Stage {
 impl Meaning {
     #[inline]
     pub(super) fn new(kind: ErrorKind, stage: Stage) -> Self {
-        let (via, retry_after) = (Via::Client, Span::UNLIMITED);
+        let (returned_by, retry_after) = (ReturnedBy::Client, Span::UNLIMITED);
         Self {
             kind,
             stage,
-            via,
+            returned_by,
             gave_up: false,
             is_for_tonic: false,
             repeats: 0,

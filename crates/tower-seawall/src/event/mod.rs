@@ -26,7 +26,6 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-#[cfg(feature = "policy")]
 pub(crate) use self::reporter::Observer;
 pub use self::subscription::Subscription;
 pub(crate) use self::{
@@ -171,5 +170,7 @@ words! {
         GaveUpBelow = "gave_up_below",
         /// A layer below, such as an open breaker, refused the retry.
         Rejected = "rejected",
+        /// The retry met a conflict that an earlier attempt's own effect may have caused.
+        Conflict = "conflict",
     }
 }

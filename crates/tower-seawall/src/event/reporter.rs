@@ -64,13 +64,11 @@ impl Reporter {
         Arc::make_mut(self.given.get_or_insert_default())
     }
 
-    #[cfg(feature = "policy")]
     pub(crate) fn attach(&mut self, observer: Arc<dyn Observer>, wants_levels: bool) {
         (self.observer, self.wants_levels) = (Some(observer), wants_levels);
     }
 
     /// Moves the listeners to a reporter of their own, if there are any.
-    #[cfg(feature = "policy")]
     pub(crate) fn take_listeners(&mut self) -> Option<Self> {
         let listeners = self.clone();
         (!std::mem::take(&mut self.edit().listeners).is_empty()).then_some(listeners)

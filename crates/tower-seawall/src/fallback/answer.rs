@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::Failure;
 use crate::{
     Error, OnError, Verdict,
-    protocol::{Classify, Protocol, Target, judge},
+    attempt::judge,
+    protocol::{Classify, Protocol, Target},
 };
 
 /// The response of a fallback around any service. HTTP and gRPC responses are not wrapped.

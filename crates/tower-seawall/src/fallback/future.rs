@@ -13,16 +13,18 @@ use tower_service::Service;
 
 use super::{
     Degrade, Degraded, Failure,
-    climb::{Climb, Failed},
+    failover::{Failed, Failover},
     ladder::{Ladder, Outcome, Started, Turn},
     layer::{Core, Kind},
     spare::Copying,
 };
 use crate::{
     BoxError, ErrorKind, Health, Verdict,
-    context::{Mark, Scope},
+    attempt::{Timeline, Ungated},
+    clock::Moment,
+    context::{Deadlines, Progress, Signal, Signals},
     event::Event,
-    plumbing::{Dispatch, Shared, opaque_debug},
+    plumbing::{Shared, opaque_debug},
     protocol::Inspect,
 };
 
@@ -31,26 +33,27 @@ use crate::{
 #[must_use = "futures do nothing unless awaited"]
 pub struct ResponseFuture<S, Req, F, C> {
     #[pin]
-    primary: Dispatch<S, Req, F>,
+    primary: Ungated<S, Req, F>,
     /// `None` once the call has ended.
     call: Option<C>,
 }
 
 opaque_debug!(ResponseFuture<S, Req, F, C>);
 
-/// What outlasts the primary's attempt. Like [`Dispatch`], it has parameters in place of bounds.
-#[expect(missing_debug_implementations, reason = "users cannot name it")]
+/// What outlasts the primary's attempt. Like an attempt, it has parameters in place of bounds.
 pub struct Call<P, L, Note, Spare, Answer, Attempt, Others> {
     core: Shared<Core<P, L>>,
     note: Note,
     spare: Option<Spare>,
     idempotent: bool,
-    scope: Shielded,
+    scope: Scope,
     /// Boxed, so that a healthy call does not carry their size.
-    climb: Option<Box<Climb<Answer>>>,
+    failover: Option<Box<Failover<Answer>>>,
     attempt: Option<Pin<Box<Attempt>>>,
     others: PhantomData<fn(Others)>,
 }
+
+opaque_debug!(Call<P, L, Note, Spare, Answer, Attempt, Others>);
 
 pub(super) type CallOf<P, L, K, Req, Res> = Call<
     P,
@@ -62,22 +65,31 @@ pub(super) type CallOf<P, L, K, Req, Res> = Call<
     (K, Req, Res),
 >;
 
-/// The context of the primary and the rungs.
-///
-/// They mark this one, and the mark passes outward unless a rung answers. Clearing the enclosing
-/// mark instead would lose one that an unrelated call had set.
-struct Shielded(Scope);
+/// The context of the primary and the rungs. That one of them gave up passes outward unless a rung
+/// answers.
+struct Scope {
+    signals: Signals,
+    deadline: Moment,
+}
 
-impl Drop for Shielded {
+impl Scope {
+    #[inline]
+    fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let _context = (Deadlines::for_call(self.deadline).enter(), self.signals.enter());
+        work()
+    }
+}
+
+impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
-        if self.0.mark.is_set() {
-            Mark::set_current();
+        if self.signals.has(Signal::GaveUp) {
+            Signal::GaveUp.raise();
         }
     }
 }
 
-/// How a climb ended.
+/// How a failover ended.
 enum End<T> {
     Answered { outcome: T, age: Option<Duration> },
     OutOfRungs,
@@ -97,13 +109,16 @@ where
             core: core.clone(),
             note: core.ladder.note(protocol, &request),
             idempotent: protocol.is_idempotent(&request),
-            scope: Shielded(Scope::of(&request, protocol)),
+            scope: Scope {
+                signals: Signals::NONE,
+                deadline: Timeline::of(&request, protocol).deadline,
+            },
             spare: K::keep(protocol, &mut request),
-            climb: None,
+            failover: None,
             attempt: None,
             others: PhantomData,
         };
-        let primary = call.scope.0.run(|| Dispatch::now(inner, request, protocol));
+        let primary = call.scope.run(|| Ungated::now(inner, request, protocol));
         Self { primary, call: Some(call) }
     }
 }
@@ -122,9 +137,9 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let call = this.call.as_mut().expect("a response future was polled after it ended");
-        if call.climb.is_none() {
+        if call.failover.is_none() {
             let protocol = &call.core.protocol;
-            let outcome = ready!(call.scope.0.run(|| this.primary.as_mut().poll(cx, protocol)))
+            let outcome = ready!(call.scope.run(|| this.primary.as_mut().poll(cx, protocol)))
                 .map(|response| protocol.pass(response));
             let target = call.spare.as_ref().map(|spare| K::target(protocol, spare));
             let verdict = protocol.judge::<S>(outcome.as_ref(), target);
@@ -137,11 +152,17 @@ where
                 *this.call = None;
                 return Poll::Ready(outcome);
             }
-            call.scope.0.run(|| this.primary.set(Dispatch::Done));
+            call.scope.run(|| this.primary.close());
             let failed = describe(protocol, None, outcome, verdict);
-            call.climb = Some(Box::new(Climb::new(failed, call.idempotent)));
+            call.failover = Some(Box::new(Failover::new(
+                failed,
+                call.idempotent && !call.scope.signals.has(Signal::NotIdempotent),
+            )));
         }
-        let end = ready!(call.poll_rungs(cx));
+        let end = call.poll_rungs(cx);
+        // Whatever holds a rung back, the layers outside have seen the call go.
+        Progress::Sent.report();
+        let end = ready!(end);
         Poll::Ready(this.call.take().expect("it was just polled").finish(end))
     }
 }
@@ -152,19 +173,19 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
     #[cold]
     fn poll_rungs(&mut self, cx: &mut Context<'_>) -> Poll<End<Outcome<P, Res>>> {
         let Core { protocol, ladder, rungs, .. } = &*self.core;
-        let climb = self.climb.as_mut().expect("the primary has failed");
+        let failover = self.failover.as_mut().expect("the primary has failed");
         loop {
             if let Some(attempt) = &mut self.attempt {
                 let mut outcome =
-                    ready!(self.scope.0.run(|| L::poll(attempt.as_mut(), cx, protocol)));
-                self.scope.0.run(|| self.attempt = None);
-                let rung = &rungs[climb.turns - 1];
+                    ready!(self.scope.run(|| L::poll(attempt.as_mut(), cx, protocol)));
+                self.scope.run(|| self.attempt = None);
+                let rung = &rungs[failover.turns - 1];
                 // A rung may change the request, so its response proves nothing.
                 let (verdict, is_service) =
                     (protocol.judge::<()>(outcome.as_ref(), None), rung.kind == Kind::Service);
                 let target = self.spare.as_ref().map(|spare| K::target(protocol, spare));
                 let is_conflict = |answer| protocol.is_conflict(answer, target.unwrap_or_default());
-                if climb.may_have_run && outcome.as_ref().is_ok_and(is_conflict) {
+                if failover.may_have_run && outcome.as_ref().is_ok_and(is_conflict) {
                     return Poll::Ready(End::OutOfRungs);
                 }
                 if let Err(error) = &mut outcome {
@@ -174,30 +195,30 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
                 if verdict.health == Health::Success && (is_service || outcome.is_ok()) {
                     return Poll::Ready(End::Answered { outcome, age: None });
                 }
-                climb.fail(
+                failover.fail(
                     describe(protocol, Some(rung.name.clone()), outcome, verdict),
                     is_service,
                 );
             }
 
-            let Some(rung) = rungs.get(climb.turns) else { return Poll::Ready(End::OutOfRungs) };
-            climb.turns += 1;
-            if !rung.conditions.iter().all(|holds| holds(&climb.previous)) {
+            let Some(rung) = rungs.get(failover.turns) else { return Poll::Ready(End::OutOfRungs) };
+            failover.turns += 1;
+            if !rung.conditions.iter().all(|holds| holds(&failover.previous)) {
                 continue;
             }
-            let mut spare = self.spare.as_mut().filter(|_| climb.may_resend());
+            let mut spare = self.spare.as_mut().filter(|_| failover.may_resend());
             let turn = Turn {
-                from_end: rungs.len() - climb.turns,
+                from_end: rungs.len() - failover.turns,
                 protocol,
-                previous: &climb.previous,
-                request: &mut || K::repeat(protocol, spare.take()?, climb.attempts),
+                previous: &failover.previous,
+                request: &mut || K::repeat(protocol, spare.take()?, failover.attempts),
             };
-            match self.scope.0.run(|| ladder.start(&self.note, turn)) {
+            match self.scope.run(|| ladder.start(&self.note, turn)) {
                 Some(Started::Answered { answer, age }) => {
                     return Poll::Ready(End::Answered { outcome: Ok(answer), age });
                 }
                 Some(Started::Working(attempt)) => {
-                    climb.attempts += 1;
+                    failover.attempts += 1;
                     self.attempt = Some(Box::pin(attempt));
                 }
                 None => {}
@@ -208,23 +229,23 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
     #[cold]
     fn finish(mut self, end: End<Outcome<P, Res>>) -> Outcome<P, Res> {
         let Core { protocol, ladder, rungs, reporter } = &*self.core;
-        let climb = *self.climb.expect("the primary has failed");
+        let failover = *self.failover.expect("the primary has failed");
         let took_the_request = matches!(end, End::Answered { .. })
-            && matches!(rungs[climb.turns - 1].kind, Kind::Service | Kind::Function);
+            && matches!(rungs[failover.turns - 1].kind, Kind::Service | Kind::Function);
         let mut note = Some(self.note);
-        if let Some(note) = note.take_if(|_| !took_the_request && !climb.may_have_written) {
+        if let Some(note) = note.take_if(|_| !took_the_request && !failover.may_have_written) {
             ladder.dismiss(note);
         }
-        let End::Answered { mut outcome, age } = end else { return climb.into_cause() };
+        let End::Answered { mut outcome, age } = end else { return failover.into_cause() };
 
         // A default value may itself be a 503, and that must not invite more retries.
         if protocol.judge::<()>(outcome.as_ref(), None).health == Health::Success {
-            self.scope.0.mark = Mark::CLEAR;
+            self.scope.signals = Signals::NONE;
         }
-        let rung = rungs[climb.turns - 1].name.clone();
+        let rung = rungs[failover.turns - 1].name.clone();
         reporter.report(&Event::Degraded { rung: rung.clone() });
         if let Ok(answer) = &mut outcome {
-            protocol.label(answer, Degraded { rung, age, cause: climb.primary });
+            protocol.label(answer, Degraded { rung, age, cause: failover.primary });
         }
         match note.filter(|_| took_the_request) {
             Some(note) => ladder.learn(protocol, note, outcome),

@@ -40,15 +40,17 @@ pub trait Ladder<P: Degrade<Res>, Req, Res> {
         turn: Turn<'_, P, Req>,
     ) -> Option<Started<Self::Attempt, P::Answer>>;
 
+    /// Polls the rung that was started.
     fn poll(
         attempt: Pin<&mut Self::Attempt>,
         cx: &mut Context<'_>,
         protocol: &P,
-    ) -> Poll<Outcome<P, Res>>;
+    ) -> Poll<Outcome<P, Res>>
+    where
+        Self: Sized;
 }
 
 /// What a rung is started with.
-#[expect(missing_debug_implementations, reason = "users cannot name it")]
 pub struct Turn<'a, P, Req> {
     /// How many rungs come after this one.
     pub(super) from_end: usize,
@@ -58,14 +60,28 @@ pub struct Turn<'a, P, Req> {
     pub(super) request: &'a mut dyn FnMut() -> Option<Req>,
 }
 
+impl<P, Req> std::fmt::Debug for Turn<'_, P, Req> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Turn").field("previous", self.previous).finish_non_exhaustive()
+    }
+}
+
+/// A rung that has taken its turn.
 #[derive(Debug)]
 pub enum Started<A, T> {
-    Answered { answer: T, age: Option<Duration> },
+    /// It had an answer ready.
+    Answered {
+        /// The answer.
+        answer: T,
+        /// How old it is, if it is stale.
+        age: Option<Duration>,
+    },
+    /// It is still at work.
     Working(A),
 }
 
 impl<A, T> Started<A, T> {
-    fn map<B>(self, wrap: impl FnOnce(A) -> B) -> Started<B, T> {
+    pub(super) fn map<B>(self, wrap: impl FnOnce(A) -> B) -> Started<B, T> {
         match self {
             Self::Answered { answer, age } => Started::Answered { answer, age },
             Self::Working(attempt) => Started::Working(wrap(attempt)),

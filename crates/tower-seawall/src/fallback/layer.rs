@@ -7,7 +7,8 @@ use tower_layer::Layer;
 #[cfg(feature = "stale")]
 use super::stale::{Stale, StaleRung};
 use super::{
-    Failure, Fallback, Miss,
+    AnyRungs, Degrade, Failure, Fallback, Ladder, Miss,
+    any::Erase,
     rungs::{FunctionRung, ServiceRung, ValueRung},
     spare::{NoCopy, WithCopy},
 };
@@ -21,9 +22,9 @@ use crate::{
 
 /// Answers a failed call from a ladder of rungs. See the [module's docs](super).
 ///
-/// Clones, and the services that they make, share the same rungs. `L` and `K` record which rungs
-/// those are, and are always inferred.
-pub struct FallbackLayer<P, L, K> {
+/// Clones, and the services that they make, share the same rungs. `L` says which rungs those are, and
+/// `K` whether any takes a copy of the request. For a short type, use [`FallbackBuilder::any_rungs`].
+pub struct FallbackLayer<P, L, K = WithCopy> {
     pub(super) core: Shared<Core<P, L>>,
     copying: PhantomData<K>,
 }
@@ -164,6 +165,33 @@ impl<P, L, K> FallbackBuilder<P, L, K> {
             rung.conditions.push(Box::new(condition));
         }
         self
+    }
+
+    /// Leaves the rungs out of the layer's type, so that a struct's field can name it.
+    ///
+    /// ```
+    /// use tower::service_fn;
+    /// use tower_seawall::{FallbackLayer, OnError, fallback::AnyRungs};
+    ///
+    /// let fallback: FallbackLayer<OnError, AnyRungs<OnError, u32, String>> = FallbackLayer::builder(OnError::new())
+    ///     .service("replica", service_fn(|id: u32| async move { std::io::Result::Ok(id.to_string()) }))
+    ///     .value("placeholder", |_| String::from("unknown"))
+    ///     .any_rungs()
+    ///     .build()?;
+    /// # Ok::<_, tower_seawall::InvalidSetting>(())
+    /// ```
+    ///
+    /// A healthy call still allocates nothing, unless there is a stale rung.
+    pub fn any_rungs<Req: 'static, Res: 'static>(
+        self,
+    ) -> FallbackBuilder<P, AnyRungs<P, Req, Res>, K>
+    where
+        P: Degrade<Res> + Send + 'static,
+        L: Ladder<P, Req, Res, Note: Send, Attempt: Send> + Send + Sync + 'static,
+    {
+        let Core { protocol, ladder, rungs, reporter } = self.core;
+        let core = Core { protocol, ladder: AnyRungs(Box::new(Erase(ladder))), rungs, reporter };
+        FallbackBuilder { core, checked: self.checked, copying: PhantomData }
     }
 
     reporter_setters!(core.reporter);

@@ -30,7 +30,8 @@
 //! have had an effect always ends with the failure that says so.
 
 mod answer;
-mod climb;
+mod any;
+mod failover;
 mod failure;
 mod future;
 mod ladder;
@@ -41,13 +42,18 @@ mod spare;
 #[cfg(feature = "stale")]
 pub(crate) mod stale;
 
-pub(crate) use self::answer::{Degrade, StandIn};
 #[cfg(feature = "stale")]
-pub use self::stale::Stale;
+pub use self::stale::{
+    Asked, Caller, Identify, Key, Public, Question, Remember, Stale, StaleRung, Store,
+};
 pub use self::{
-    answer::{Answer, Degraded},
+    answer::{Answer, Degrade, Degraded, StandIn},
+    any::AnyRungs,
     failure::{Failure, Miss},
-    future::ResponseFuture,
+    future::{Call, ResponseFuture},
+    ladder::{Ladder, Started, Turn},
     layer::{FallbackBuilder, FallbackLayer},
+    rungs::{FunctionRung, ServiceAttempt, ServiceRung, ValueRung},
     service::Fallback,
+    spare::{Copying, NoCopy, WithCopy},
 };

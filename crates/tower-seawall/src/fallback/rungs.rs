@@ -13,17 +13,15 @@ use super::{
     Failure, Miss, StandIn,
     ladder::{Ladder, Outcome, Started, Turn},
 };
-use crate::{
-    BoxError, Error,
-    plumbing::{Dispatch, opaque_debug},
-    protocol::Inspect,
-};
+use crate::{BoxError, Error, attempt::Ungated, plumbing::opaque_debug, protocol::Inspect};
 
+/// A rung that calls another service.
 #[derive(Debug)]
 pub struct ServiceRung<S>(pub(super) S);
 
+/// A [`ServiceRung`]'s call.
 #[pin_project]
-pub struct ServiceAttempt<S, Req, F>(#[pin] Dispatch<S, Req, F>);
+pub struct ServiceAttempt<S, Req, F>(#[pin] Ungated<S, Req, F>);
 
 opaque_debug!(ServiceAttempt<S, Req, F>);
 
@@ -39,7 +37,7 @@ where
 
     fn start(&self, (): &(), turn: Turn<'_, P, Req>) -> Option<Started<Self::Attempt, P::Answer>> {
         let request = (turn.request)()?;
-        Some(Started::Working(ServiceAttempt(Dispatch::later(self.0.clone(), request))))
+        Some(Started::Working(ServiceAttempt(Ungated::later(self.0.clone(), request))))
     }
 
     fn poll(
@@ -51,6 +49,7 @@ where
     }
 }
 
+/// A rung that calls an async function.
 #[derive(Debug)]
 pub struct FunctionRung<F>(pub(super) F);
 
@@ -77,6 +76,7 @@ where
     }
 }
 
+/// A rung that makes a default value.
 #[derive(Debug)]
 pub struct ValueRung<F>(pub(super) F);
 

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The service of a [`FallbackLayer`].
-pub struct Fallback<S, P, L, K> {
+pub struct Fallback<S, P, L, K = super::WithCopy> {
     pub(super) inner: S,
     pub(super) layer: FallbackLayer<P, L, K>,
 }

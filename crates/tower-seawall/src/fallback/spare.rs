@@ -4,12 +4,16 @@ use crate::protocol::{Repeat, Target};
 
 /// Whether a ladder copies requests.
 pub trait Copying<P, Req> {
+    /// What is kept of a request.
     type Spare;
 
+    /// See [`Repeat::keep_regardless`].
     fn keep(protocol: &P, request: &mut Req) -> Option<Self::Spare>;
 
+    /// See [`Repeat::repeat`].
     fn repeat(protocol: &P, spare: &mut Self::Spare, attempts: u32) -> Option<Req>;
 
+    /// See [`Repeat::target`].
     fn target<'a>(protocol: &P, spare: &'a Self::Spare) -> Target<'a>;
 }
 

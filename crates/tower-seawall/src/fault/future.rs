@@ -15,7 +15,9 @@ use super::{
 };
 use crate::{
     BoxError, Error, OnError,
-    plumbing::{Dispatch, Timer, after, opaque_debug},
+    attempt::Ungated,
+    context::Progress,
+    plumbing::{Timer, after, opaque_debug},
 };
 
 /// The future of [`Faulty`].
@@ -25,7 +27,7 @@ pub struct ResponseFuture<S, Req, F> {
     wait: Option<(Timer, Instant)>,
     /// `None` if it hangs.
     #[pin]
-    attempt: Option<Dispatch<S, Req, F>>,
+    attempt: Option<Ungated<S, Req, F>>,
 }
 
 opaque_debug!(ResponseFuture<S, Req, F>);
@@ -38,11 +40,13 @@ where
         let now = Instant::now();
         let Effect { wait, ending } = layer.draw(now);
         let attempt = match ending {
-            Ending::Send if wait.is_zero() => Some(Dispatch::now(inner, request, &OnError::new())),
-            Ending::Send => Some(Dispatch::later(inner.clone(), request)),
-            Ending::Fail => Some(Dispatch::Refused(Error::new(InjectedError))),
+            Ending::Send if wait.is_zero() => Some(Ungated::now(inner, request, &OnError::new())),
+            Ending::Send => Some(Ungated::later(inner.clone(), request)),
+            Ending::Fail => Some(Ungated::refused(Error::new(InjectedError))),
             Ending::Hang => None,
         };
+        // An injected fault stands for the dependency's own, so the attempt counts as sent.
+        Progress::Sent.report();
         Self { wait: (!wait.is_zero()).then(|| (Timer::default(), after(now, wait))), attempt }
     }
 }

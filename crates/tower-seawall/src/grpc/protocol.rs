@@ -12,11 +12,11 @@ use super::{
 use crate::{
     Error, Health, Verdict,
     http::{
-        Defaults, GaveUp, HttpRequest, HttpResponse, Options, RepeatableRequest, RequestHead,
-        Values, Wire, explain, hold_from_head, is_from_the_client, judge_head, judge_transport,
-        protocol_forms,
+        Defaults, GaveUp, HttpRequest, HttpResponse, Options, OverHttp, RepeatableRequest,
+        RequestHead, Values, explain, inspect_head, is_from_the_client, judge_head,
+        judge_transport, protocol_forms,
     },
-    protocol::{Classify, Hold, Inspect, Protocol, Repeat, Target},
+    protocol::{Classify, Family, Hold, Inspect, Protocol, Repeat, Target, Tuning, Upload},
 };
 
 static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
@@ -128,6 +128,12 @@ impl Default for Grpc {
 }
 
 impl Protocol for Grpc {
+    const FAMILY: Family = Family::Grpc;
+
+    fn tuned(&self, tuning: &Tuning) -> Self {
+        Self(self.0.tuned(tuning))
+    }
+
     fn explain(&self, error: Error) -> Error {
         let error = explain(error);
         #[cfg(feature = "tonic")]
@@ -137,6 +143,8 @@ impl Protocol for Grpc {
 }
 
 impl<Req: HttpRequest> Inspect<Req> for Grpc {
+    inspect_head!();
+
     #[inline]
     fn is_idempotent(&self, request: &Req) -> bool {
         self.0.is_idempotent(request, || false)
@@ -168,6 +176,10 @@ impl<Req: RepeatableRequest> Repeat<Req> for Grpc {
         Req::can_overlap(spare)
     }
 
+    fn watch_upload(&self, request: &mut Req, start: impl FnOnce(usize) -> Arc<Upload>) -> usize {
+        request.watch_upload(|| start(self.0.replay_limit))
+    }
+
     fn repeat(&self, spare: &mut Req::Spare, attempts: u32) -> Option<Req> {
         let mut request = Req::repeat(spare)?;
         request.headers_mut().insert(&PREVIOUS_ATTEMPTS, attempts.into());
@@ -189,17 +201,19 @@ impl<Res: HttpResponse> Classify<Res> for Grpc {
                 gave_up: verdict.gave_up || response.extensions().get::<GaveUp>().is_some(),
                 ..verdict
             },
+            // A stream that ends with no status is broken.
+            None if response.status().is_success() && response.has_ended() => Verdict::FAILURE,
             // A proxy's error page, or else the good head that commits the call.
             None => judge_head(response, None, self.0.retry_server_errors),
         }
     }
 
-    #[inline(always)]
-    fn settle_at_head<H: Hold>(&self, response: &Res, hold: H) -> Option<H> {
-        let awaits_trailers =
-            response.status().is_success() && Code::read(response.headers()).is_none();
-        let judge = || Classify::classify(self, Ok(response)).health;
-        hold_from_head(hold, self, response, awaits_trailers, judge)
+    fn status(&self, response: &Res) -> Option<u16> {
+        Code::read(response.headers()).map(|code| code.0)
+    }
+
+    fn has_body(&self, response: &Res) -> bool {
+        !response.has_ended() && Code::read(response.headers()).is_none()
     }
 
     #[inline(always)]
@@ -224,8 +238,8 @@ impl<Res: HttpResponse> Classify<Res> for Grpc {
     }
 }
 
-impl Wire for Grpc {
-    fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> Health {
+impl OverHttp for Grpc {
+    fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> (Health, Option<u16>) {
         let classify = |end: Result<Option<&HeaderMap>, &Error>| match end {
             // A stream that ends with no status is broken.
             Ok(trailers) => {
@@ -233,6 +247,9 @@ impl Wire for Grpc {
             }
             Err(error) => self.judge_error(error),
         };
-        Verdict::of(end, classify).health
+        (
+            Verdict::of(end, classify).health,
+            end.ok().flatten().and_then(Code::read).map(|code| code.0),
+        )
     }
 }

@@ -2,12 +2,11 @@
 
 use tower_layer::Layer;
 
-use super::{Delay, Hedge, delay::Threshold, traffic::Traffic};
 use crate::{
     OnError,
-    budget::Budget,
-    event::{Level, Reporter, reporter_setters},
-    plumbing::Shared,
+    driver::{Budget, Core, Delay, Hedging, Retry},
+    event::{Reporter, reporter_setters},
+    plumbing::{self, Mutex, Shared},
     protocol::Protocol,
     setting::Checked,
 };
@@ -18,44 +17,11 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct HedgeLayer<P = OnError> {
     protocol: P,
-    pub(super) core: Shared<Core>,
+    core: Shared<Core>,
 }
 
-#[derive(Debug)]
-pub(super) struct Core {
-    pub(super) threshold: Threshold,
-    pub(super) traffic: Traffic,
-    pub(super) reporter: Reporter,
-    budget: Option<Budget>,
-    /// A budget that is shared with a retry layer is paid into by that layer.
-    earns_budget: bool,
-}
-
-impl Core {
-    pub(super) fn pay(&self) -> bool {
-        let paid =
-            self.budget.as_ref().is_none_or(|budget| budget.withdraw(tokio::time::Instant::now()));
-        self.gauge_budget();
-        paid
-    }
-
-    fn gauge_budget(&self) {
-        if let Some(budget) = &self.budget {
-            self.reporter.gauge(|| Level::BudgetLeft(budget.available()));
-        }
-    }
-
-    pub(super) fn refund(&self) {
-        self.budget.iter().for_each(Budget::refund);
-        self.gauge_budget();
-    }
-
-    pub(super) fn earn(&self) {
-        if let Some(budget) = self.budget.as_ref().filter(|_| self.earns_budget) {
-            budget.reward();
-        }
-    }
-}
+/// The service of a [`HedgeLayer`].
+pub type Hedge<S, P = OnError> = Retry<S, P>;
 
 impl HedgeLayer {
     /// For any service: every request is safe to send twice, and every error is a failure.
@@ -67,18 +33,6 @@ impl HedgeLayer {
     #[track_caller]
     pub fn on_error(delay: impl Into<Delay>) -> Self {
         Self::with_defaults(OnError::new(), delay)
-    }
-
-    /// Starts from the percentile that `old` has measured, if it is the same one.
-    #[cfg(feature = "policy")]
-    pub(crate) fn learn_from(&self, old: Option<&Self>) {
-        use std::sync::atomic::Ordering::Relaxed;
-        let threshold = &self.core.threshold;
-        if let Some(old) =
-            old.map(|old| &old.core.threshold).filter(|old| old.delay == threshold.delay)
-        {
-            threshold.measured.store(old.measured.load(Relaxed), Relaxed);
-        }
     }
 }
 
@@ -98,7 +52,7 @@ impl<S, P: Clone> Layer<S> for HedgeLayer<P> {
     type Service = Hedge<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Hedge { inner, protocol: self.protocol.clone(), core: Some(self.core.clone()) }
+        Retry::new(inner, self.protocol.clone(), self.core.clone())
     }
 }
 
@@ -110,7 +64,7 @@ pub struct HedgeBuilder<P> {
     delay: Delay,
     /// `None` until one is given, which may be none at all.
     budget: Option<Option<Budget>>,
-    pub(crate) reporter: Reporter,
+    reporter: Reporter,
 }
 
 impl<P> HedgeBuilder<P> {
@@ -126,10 +80,11 @@ impl<P> HedgeBuilder<P> {
         let Self { protocol, delay, budget, reporter } = self;
         delay.check()?;
         let core = Core {
-            threshold: Threshold::new(delay),
-            traffic: Traffic::default(),
+            plan: None,
+            hedging: Some(Hedging::new(delay, None)),
+            random: Mutex::new(plumbing::random(None)),
             reporter,
-            earns_budget: budget.is_none(),
+            earns: budget.is_none(),
             budget: budget.unwrap_or_else(|| Some(Budget::default())),
         };
         Ok(HedgeLayer { protocol, core: Shared::new(core) })

@@ -19,17 +19,7 @@
 //! goes ahead, unless nothing has been answered since the last hedge. So an outage gets no hedges
 //! under steady traffic, and one at most under light traffic.
 
-mod delay;
-mod future;
 mod layer;
-mod service;
-pub(crate) mod traffic;
 
-#[cfg(feature = "config")]
-pub(crate) use self::delay::Kind;
-pub use self::{
-    delay::Delay,
-    future::ResponseFuture,
-    layer::{HedgeBuilder, HedgeLayer},
-    service::Hedge,
-};
+pub use self::layer::{Hedge, HedgeBuilder, HedgeLayer};
+pub use crate::driver::Delay;

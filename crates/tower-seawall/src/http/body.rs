@@ -9,10 +9,10 @@ use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
-use super::{HttpResponse, Wire};
-use crate::{BoxError, Error, Health, plumbing::opaque_debug, protocol::Hold};
+use super::OverHttp;
+use crate::{BoxError, Error, plumbing::opaque_debug, protocol::Hold};
 
-/// A response's body, unchanged, together with what one layer holds until it ends.
+/// A response's body, unchanged, together with what a layer or a policy holds until it ends.
 #[pin_project]
 pub struct ResponseBody<B, P, H> {
     /// `None` once it has run out of time.
@@ -31,41 +31,23 @@ impl<B, P, H> ResponseBody<B, P, H> {
     }
 }
 
-/// What is left of `hold` after the head. Unless the outcome `is_open`, it is settled now, so that a
-/// failure's body holds nothing back.
-#[inline(always)]
-pub(crate) fn hold_from_head<H: Hold>(
-    hold: H,
-    protocol: &impl Wire,
-    response: &impl HttpResponse,
-    is_open: bool,
-    judge: impl FnOnce() -> Health,
-) -> Option<H> {
-    let mut hold = if is_open && hold.outlasts_head() { Some(hold) } else { hold.settle(judge) };
-    if hold.is_some() && response.has_ended() {
-        end(&mut hold, protocol, Ok(None));
-    }
-    hold
-}
-
 #[inline]
-fn end<H: Hold>(
-    hold: &mut Option<H>,
-    protocol: &impl Wire,
+fn end(
+    hold: &mut Option<impl Hold>,
+    protocol: &impl OverHttp,
     how: Result<Option<&HeaderMap>, &Error>,
 ) {
-    if let Some(mut hold) = hold.take() {
-        if let Ok(Some(trailers)) = how {
-            hold.note_trailers(trailers);
-        }
-        hold.settle(|| protocol.judge_body(how));
+    if let Some(held) = hold {
+        let (health, status) = protocol.judge_body(how);
+        held.end(health, status);
     }
+    *hold = None;
 }
 
 impl<B, P, H> Body for ResponseBody<B, P, H>
 where
     B: Body<Error: Into<BoxError> + 'static>,
-    P: Wire,
+    P: OverHttp,
     H: Hold,
 {
     type Data = B::Data;
@@ -87,8 +69,10 @@ where
         let frame = match ready!(hold.poll_body(cx, poll)) {
             Ok(frame) => frame,
             Err(timeout) => {
-                this.hold.take().expect("it was just polled").discard_body(|| this.inner.set(None));
-                return Poll::Ready(Some(Err(protocol.explain(timeout))));
+                hold.discard_body(|| this.inner.set(None));
+                let timeout = protocol.explain(timeout);
+                end(this.hold, protocol, Err(&timeout));
+                return Poll::Ready(Some(Err(timeout)));
             }
         };
         match &frame {

@@ -42,13 +42,16 @@ fn judge_failure(
     retry_server_errors: bool,
 ) -> Verdict {
     let headers = response.headers();
-    let hint = retry_after::hint(headers, SystemTime::now());
+    let (status, now) = (response.status().as_u16(), SystemTime::now());
+    let reset =
+        || matches!(status, 403 | 429).then(|| retry_after::reset(headers, status == 429, now))?;
+    let hint = retry_after::hint(headers, now).or_else(reset);
     let should_retry = headers.get(&SHOULD_RETRY).map(|value| value.as_bytes());
 
     let mut verdict = custom.unwrap_or_else(|| {
-        let mut verdict = match response.status().as_u16() {
+        let mut verdict = match status {
             408 | 425 | 429 => Verdict::THROTTLED,
-            413 if hint.is_some() => Verdict::THROTTLED,
+            403 | 413 if hint.is_some() => Verdict::THROTTLED,
             ..=499 => Verdict::SUCCESS,
             501 | 505 => Verdict::NEUTRAL,
             502..=504 | 529 => Verdict::TRANSIENT,

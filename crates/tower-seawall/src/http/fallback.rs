@@ -12,12 +12,13 @@ use pin_project::pin_project;
 
 #[cfg(feature = "stale")]
 use super::stale::Copies;
-use super::{HttpResponse, ResponseHead, Wire, digits};
+use super::{HttpResponse, OverHttp, ResponseHead, digits};
 use crate::{
     BoxError, Error, Verdict,
+    attempt::judge,
     fallback::{Degrade, Degraded, StandIn},
     plumbing::opaque_debug,
-    protocol::{Classify, Target, judge},
+    protocol::{Classify, Target},
 };
 
 /// The body of a fallback's response: the primary's, unchanged, or else a rung's.
@@ -92,8 +93,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> Body for FallbackBo
 
 /// A response type whose place a rung can take.
 pub trait Replaceable {
+    /// The type that holds this response or a rung's.
     type Answer: HttpResponse;
 
+    /// This response as an answer.
     fn into_answer(self) -> Self::Answer;
 }
 
@@ -115,7 +118,7 @@ impl Replaceable for reqwest::Response {
     }
 }
 
-impl<P: Wire + Classify<Res::Answer>, Res: Replaceable> Degrade<Res> for P {
+impl<P: OverHttp + Classify<Res::Answer>, Res: Replaceable> Degrade<Res> for P {
     type Answer = Res::Answer;
 
     #[inline]
@@ -148,12 +151,13 @@ impl<P: Wire + Classify<Res::Answer>, Res: Replaceable> Degrade<Res> for P {
 
 /// A rung's response type that can take the place of a `Res`.
 pub trait Replacement<Res: Replaceable> {
+    /// This response as an answer.
     fn into_answer(self) -> Res::Answer;
 }
 
 impl<P, Res, Other> StandIn<Res, Other> for P
 where
-    P: Wire + Classify<Res::Answer>,
+    P: OverHttp + Classify<Res::Answer>,
     Res: Replaceable,
     Other: Replacement<Res>,
 {

@@ -64,3 +64,22 @@ macro_rules! protocol_forms {
 }
 
 pub(crate) use protocol_forms;
+
+/// The methods of `Inspect` by which a policy finds a request's route, policy and key.
+macro_rules! inspect_head {
+    () => {
+        fn route<'a>(&self, request: &'a Req) -> Option<(&'a str, &'a str)> {
+            Some((request.method().as_str(), request.path()))
+        }
+
+        fn policy<'a>(&self, request: &'a Req) -> Option<&'a str> {
+            request.extensions()?.get().map(|$crate::http::UsePolicy(name)| &**name)
+        }
+
+        fn host<'a>(&self, request: &'a Req) -> Option<(&'a str, Option<u16>)> {
+            request.authority()
+        }
+    };
+}
+
+pub(crate) use inspect_head;

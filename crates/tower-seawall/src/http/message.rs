@@ -1,6 +1,6 @@
 //! One view of the request and response types of different HTTP clients.
 
-use std::time::Duration;
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use http_body::Body;
@@ -8,7 +8,7 @@ use http_body::Body;
 use super::{RepeatableBody, ResponseBody};
 use crate::{
     Error, Health,
-    protocol::{Hold, Protocol, Target},
+    protocol::{Hold, Protocol, Target, Upload},
 };
 
 /// A request extension that says whether this request is safe to send twice, whatever its method.
@@ -21,12 +21,22 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Idempotent(pub bool);
 
+/// A request extension that names this request's policy, whatever its route.
+///
+/// ```
+/// use tower_seawall::http::UsePolicy;
+///
+/// let export = http::Request::get("/crm/7").extension(UsePolicy("slow".into())).body(());
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UsePolicy(pub Cow<'static, str>);
+
 /// A request without its body.
 pub trait RequestHead {
     /// The method.
     fn method(&self) -> &Method;
 
-    /// The host and the port, if given, that the request's URL names.
+    /// The host that the request's URL names, and its port unless that is the scheme's default.
     fn authority(&self) -> Option<(&str, Option<u16>)>;
 
     /// The path, without the query.
@@ -68,9 +78,7 @@ pub trait RepeatableRequest: HttpRequest + Sized {
     fn can_overlap(spare: &Self::Spare) -> bool;
 
     /// Has a streaming body report its progress to an upload. Returns the size of a body that is in memory.
-    #[doc(hidden)]
-    #[cfg(feature = "policy")]
-    fn watch_upload(&mut self, _: impl crate::http::upload::Start) -> usize {
+    fn watch_upload(&mut self, _: impl FnOnce() -> Arc<Upload>) -> usize {
         0
     }
 
@@ -96,7 +104,7 @@ pub trait ResponseHead {
 /// A response type that the `http` and `grpc` forms take.
 pub trait HttpResponse: ResponseHead {
     /// The response once its body carries a [`Hold`].
-    type Held<P: Wire, H: Hold>;
+    type Held<P: OverHttp, H: Hold>;
 
     /// The extensions.
     fn extensions_mut(&mut self) -> &mut Extensions;
@@ -113,13 +121,14 @@ pub trait HttpResponse: ResponseHead {
     }
 
     /// Keeps `hold`, if there is one, until the body ends.
-    fn carry<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H>;
+    fn carry<P: OverHttp, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H>;
 }
 
 /// A protocol that runs over HTTP, and so has response bodies to judge.
-pub trait Wire: Protocol + Send + Sync + Unpin + 'static {
+pub trait OverHttp: Protocol + Send + Sync + Unpin + 'static {
     /// Judges a body that followed a good head: by its trailers if it ended, or else by its error.
-    fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> Health;
+    /// Also gives the status in those trailers.
+    fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> (Health, Option<u16>);
 }
 
 impl<B> RequestHead for http::Request<B> {
@@ -128,7 +137,8 @@ impl<B> RequestHead for http::Request<B> {
     }
 
     fn authority(&self) -> Option<(&str, Option<u16>)> {
-        Some((self.uri().host()?, self.uri().port_u16()))
+        let default = if self.uri().scheme_str() == Some("https") { 443 } else { 80 };
+        Some((self.uri().host()?, self.uri().port_u16().filter(|port| *port != default)))
     }
 
     fn path(&self) -> &str {
@@ -166,8 +176,7 @@ impl<B: RepeatableBody> RepeatableRequest for http::Request<B> {
         B::can_overlap(spare.body())
     }
 
-    #[cfg(feature = "policy")]
-    fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
+    fn watch_upload(&mut self, upload: impl FnOnce() -> Arc<Upload>) -> usize {
         self.body_mut().watch_upload(upload)
     }
 
@@ -205,7 +214,7 @@ impl<B> ResponseHead for http::Response<B> {
 }
 
 impl<B: Body> HttpResponse for http::Response<B> {
-    type Held<P: Wire, H: Hold> = http::Response<ResponseBody<B, P, H>>;
+    type Held<P: OverHttp, H: Hold> = http::Response<ResponseBody<B, P, H>>;
 
     fn extensions_mut(&mut self) -> &mut Extensions {
         self.extensions_mut()
@@ -221,7 +230,7 @@ impl<B: Body> HttpResponse for http::Response<B> {
     }
 
     #[inline(always)]
-    fn carry<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H> {
+    fn carry<P: OverHttp, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self::Held<P, H> {
         let protocol = protocol.clone();
         let (head, body) = self.into_parts();
         http::Response::from_parts(head, ResponseBody::new(body, protocol, hold))

@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -14,12 +15,16 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{HttpRequest, RepeatableRequest, RequestHead};
-use crate::{BoxError, Error, plumbing::opaque_debug, protocol::Target};
+use crate::{
+    BoxError, Error,
+    plumbing::opaque_debug,
+    protocol::{Target, Upload},
+};
 
 /// Puts layers behind reqwest's own `.get(url).send()`.
 ///
 /// ```
-/// use std::time::Duration;
+/// use std::{borrow::Cow, sync::Arc, time::Duration};
 /// use tower::ServiceBuilder;
 /// use tower_seawall::{RetryLayer, TimeoutLayer, http::ReqwestMiddleware};
 ///
@@ -166,8 +171,7 @@ impl<'a> RepeatableRequest for Outgoing<'a> {
         Request::can_overlap(spare)
     }
 
-    #[cfg(feature = "policy")]
-    fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
+    fn watch_upload(&mut self, upload: impl FnOnce() -> Arc<Upload>) -> usize {
         self.request.watch_upload(upload)
     }
 

@@ -23,11 +23,12 @@
 //! | 502, 503, 504, 529; a reset; a timeout | failure | if idempotent |
 //! | 500 and other 5xx | failure | [opt-in](Http::retry_server_errors) |
 //! | 501, 505 | neutral | no |
-//! | 408, 425, 429; 413 with `Retry-After` | neutral | if idempotent |
+//! | 408, 425, 429; 403 or 413 with a hint | neutral | if idempotent |
 //! | Never sent: a connect error, a refused stream | failure | any method, from a [known client](crate::KnownClientLayer) |
 //! | A bad URL, certificate or request body | neutral | no |
 //!
-//! `retry-after-ms` and `Retry-After` set a floor for the wait. `x-should-retry: false` stops
+//! `retry-after-ms` and `Retry-After` set a floor for the wait. Without them, so does the reset time of a
+//! rate limit that is used up, such as `x-ratelimit-reset`. `x-should-retry: false` stops
 //! retries, and `true` lets an idempotent request retry any failed status.
 //!
 //! A response whose head is a failure gives its verdict and frees its slot at once. Any other holds
@@ -50,32 +51,32 @@ mod retry_after;
 #[cfg(feature = "stale")]
 mod stale;
 mod transport;
-#[cfg(feature = "policy")]
 mod upload;
 
 #[cfg(feature = "reqwest-middleware")]
 pub use self::middleware::{Forward, Outgoing, ReqwestMiddleware};
-#[cfg(any(feature = "grpc", feature = "policy"))]
-pub(crate) use self::options::{Defaults, Options};
 pub(crate) use self::retry_after::digits;
+#[cfg(feature = "stale")]
+pub use self::stale::{Address, Addressed, Asked, Copyable, Draft};
 pub use self::{
     body::ResponseBody,
-    fallback::FallbackBody,
+    fallback::{FallbackBody, Replaceable, Replacement},
     message::{
-        HttpRequest, HttpResponse, Idempotent, RepeatableRequest, RequestHead, ResponseHead, Wire,
+        HttpRequest, HttpResponse, Idempotent, OverHttp, RepeatableRequest, RequestHead,
+        ResponseHead, UsePolicy,
     },
     protocol::Http,
+    recording::Recording,
     replay::{RepeatableBody, RequestBody},
 };
 #[cfg(feature = "grpc")]
 pub(crate) use self::{
-    body::hold_from_head,
     classify::judge_head,
-    options::Values,
+    options::{Defaults, Options, Values},
     protocol::is_from_the_client,
     transport::{explain, judge_transport},
 };
 pub(crate) use self::{
     classify::{GaveUp, SHOULD_RETRY, is_failure},
-    layers::protocol_forms,
+    layers::{inspect_head, protocol_forms},
 };

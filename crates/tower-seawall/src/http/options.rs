@@ -3,7 +3,10 @@
 use std::{ops::Deref, sync::Arc};
 
 use super::{Idempotent, RequestHead};
-use crate::plumbing::{Shared, opaque_debug};
+use crate::{
+    plumbing::{Shared, opaque_debug},
+    protocol::Tuning,
+};
 
 /// A protocol's settings. Protocols are cloned for every call, so the defaults are not stored.
 #[derive(Clone)]
@@ -72,6 +75,17 @@ impl<T: Defaults> Options<T> {
         let mut values = Values::clone(&self);
         edit(&mut values);
         Self(Some(Shared::new(values)))
+    }
+
+    pub(crate) fn tuned(&self, tuning: &Tuning) -> Self {
+        if *tuning == Tuning::default() {
+            return self.clone();
+        }
+        self.clone().edit(|values| {
+            values.retry_server_errors |= tuning.server_errors;
+            values.replay_limit = tuning.replay_limit.unwrap_or(values.replay_limit);
+            values.route_idempotent = tuning.idempotent;
+        })
     }
 }
 

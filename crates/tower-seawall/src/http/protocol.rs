@@ -5,19 +5,18 @@ use std::{sync::Arc, time::Duration};
 use http::{HeaderMap, HeaderName, Method, StatusCode};
 
 use super::{
-    GaveUp, HttpRequest, HttpResponse, RepeatableRequest, RequestHead, ResponseHead, Wire,
-    body::hold_from_head,
+    GaveUp, HttpRequest, HttpResponse, OverHttp, RepeatableRequest, RequestHead, ResponseHead,
     classify::judge_head,
-    digits,
+    digits, inspect_head,
     options::{Defaults, Options, Values},
     protocol_forms,
     transport::{explain, judge_transport},
 };
 use crate::{
     Error, Health, Resend, Verdict,
+    attempt::ServiceType,
     fallback::Degraded,
-    plumbing::ServiceType,
-    protocol::{Classify, Hold, Inspect, Protocol, Repeat, Target},
+    protocol::{Classify, Family, Hold, Inspect, Protocol, Repeat, Target, Tuning, Upload},
 };
 
 /// The [protocol](crate::protocol) for HTTP. See the [module's docs](crate::http) for its verdicts.
@@ -167,6 +166,15 @@ impl Default for Http {
 }
 
 impl Protocol for Http {
+    const FAMILY: Family = Family::Http;
+
+    fn tuned(&self, tuning: &Tuning) -> Self {
+        let http = Self(self.0.tuned(tuning));
+        let statuses = tuning.unprocessed.iter().filter_map(|&status| status.try_into().ok());
+        let http = if tuning.unprocessed.is_empty() { http } else { http.unprocessed(statuses) };
+        if tuning.idempotency_key { http.honours_idempotency_key() } else { http }
+    }
+
     fn explain(&self, error: Error) -> Error {
         explain(error)
     }
@@ -192,6 +200,8 @@ pub(crate) fn is_from_the_client<S>(response: &impl ResponseHead) -> bool {
 }
 
 impl<Req: HttpRequest> Inspect<Req> for Http {
+    inspect_head!();
+
     #[inline]
     fn is_idempotent(&self, request: &Req) -> bool {
         let method: &Method = request.method();
@@ -248,6 +258,10 @@ impl<Req: RepeatableRequest> Repeat<Req> for Http {
         Req::target(spare)
     }
 
+    fn watch_upload(&self, request: &mut Req, start: impl FnOnce(usize) -> Arc<Upload>) -> usize {
+        request.watch_upload(|| start(self.0.replay_limit))
+    }
+
     fn repeat(&self, spare: &mut Req::Spare, _attempts: u32) -> Option<Req> {
         Req::repeat(spare)
     }
@@ -270,10 +284,12 @@ impl<Res: HttpResponse> Classify<Res> for Http {
         verdict
     }
 
-    #[inline(always)]
-    fn settle_at_head<H: Hold>(&self, response: &Res, hold: H) -> Option<H> {
-        let verdict = Classify::classify(self, Ok(response));
-        hold_from_head(hold, self, response, verdict == Verdict::SUCCESS, || verdict.health)
+    fn status(&self, response: &Res) -> Option<u16> {
+        Some(response.status().as_u16())
+    }
+
+    fn has_body(&self, response: &Res) -> bool {
+        !response.has_ended()
     }
 
     #[inline(always)]
@@ -308,12 +324,12 @@ impl<Res: HttpResponse> Classify<Res> for Http {
     }
 }
 
-impl Wire for Http {
+impl OverHttp for Http {
     #[inline]
-    fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> Health {
-        Verdict::of(end, |end| {
+    fn judge_body(&self, end: Result<Option<&HeaderMap>, &Error>) -> (Health, Option<u16>) {
+        let classify = |end: Result<_, &Error>| {
             end.map_or_else(|error| self.judge_error(error), |_| Verdict::SUCCESS)
-        })
-        .health
+        };
+        (Verdict::of(end, classify).health, None)
     }
 }

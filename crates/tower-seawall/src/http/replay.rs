@@ -3,6 +3,7 @@
 use std::{
     mem,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -15,6 +16,7 @@ use http_body_util::{
 
 use super::recording::Recording;
 use crate::BoxError;
+use crate::protocol::Upload;
 
 /// A request body that a retry can send again.
 ///
@@ -40,9 +42,7 @@ pub trait RepeatableBody: Sized {
     }
 
     /// Has a stream report its progress to an upload. Returns the size of a body that is in memory.
-    #[doc(hidden)]
-    #[cfg(feature = "policy")]
-    fn watch_upload(&mut self, _: impl crate::http::upload::Start) -> usize {
+    fn watch_upload(&mut self, _: impl FnOnce() -> Arc<Upload>) -> usize {
         0
     }
 
@@ -63,8 +63,7 @@ macro_rules! repeat_by_cloning {
                 true
             }
 
-            #[cfg(feature = "policy")]
-            fn watch_upload(&mut self, _: impl crate::http::upload::Start) -> usize {
+            fn watch_upload(&mut self, _: impl FnOnce() -> Arc<Upload>) -> usize {
                 $length(&*self)
             }
 
@@ -108,8 +107,7 @@ macro_rules! repeat_by_recording {
                 spare.as_ref().is_none_or(Recording::is_whole)
             }
 
-            #[cfg(feature = "policy")]
-            fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
+            fn watch_upload(&mut self, upload: impl FnOnce() -> Arc<Upload>) -> usize {
                 super::upload::watch(self, upload, $rebuild);
                 0
             }

@@ -1,18 +1,18 @@
 //! reqwest's requests and responses.
 
-use std::{mem, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use reqwest::{Body, Request, Response, ResponseBuilderExt};
 
 use super::{
-    HttpRequest, HttpResponse, RepeatableBody, RepeatableRequest, RequestHead, ResponseBody,
-    ResponseHead, Wire,
+    HttpRequest, HttpResponse, OverHttp, RepeatableBody, RepeatableRequest, RequestHead,
+    ResponseBody, ResponseHead,
 };
 use crate::{
     BoxError,
-    protocol::{Hold, Target},
+    protocol::{Hold, Target, Upload},
 };
 
 impl RequestHead for Request {
@@ -71,8 +71,7 @@ impl RepeatableRequest for Request {
         recording.as_ref().is_none_or(Body::can_overlap)
     }
 
-    #[cfg(feature = "policy")]
-    fn watch_upload(&mut self, upload: impl crate::http::upload::Start) -> usize {
+    fn watch_upload(&mut self, upload: impl FnOnce() -> Arc<Upload>) -> usize {
         // reqwest can follow a 307 only with a body that is still in memory, so that one stays so.
         self.body_mut().as_mut().map_or(0, |body| match body.as_bytes() {
             Some(bytes) => bytes.len(),
@@ -109,7 +108,7 @@ impl ResponseHead for Response {
 }
 
 impl HttpResponse for Response {
-    type Held<P: Wire, H: Hold> = Self;
+    type Held<P: OverHttp, H: Hold> = Self;
 
     fn extensions_mut(&mut self) -> &mut Extensions {
         self.extensions_mut()
@@ -127,7 +126,7 @@ impl HttpResponse for Response {
         Some(self.url().as_str())
     }
 
-    fn carry<P: Wire, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self {
+    fn carry<P: OverHttp, H: Hold>(self, protocol: &P, hold: Option<H>) -> Self {
         // The hold must go in the body, since `bytes()` drops the extensions before it reads.
         match hold {
             Some(_) => wrap_body(self, |body| ResponseBody::new(body, protocol.clone(), hold)),

@@ -17,15 +17,61 @@ const DATE_FORMS: [&str; 3] =
 
 /// Reads `retry-after-ms`, or else `Retry-After`. An invalid value asks for nothing.
 pub(super) fn hint(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    single(headers, "retry-after-ms").and_then(milliseconds).or_else(|| {
+    single(headers, "retry-after-ms").and_then(|millis| number(millis, 1000.0)).or_else(|| {
         let value = single(headers, RETRY_AFTER)?;
-        digits(value.as_bytes()).map(Duration::from_secs).or_else(|| {
-            // Measured on the server's own clock where it gives one, since ours may be far off.
-            let now = now.into();
-            let sent = single(headers, DATE).and_then(|sent| date(sent, now)).unwrap_or(now);
-            Some((date(value, now)? - sent).to_std().unwrap_or_default())
-        })
+        seconds(value).or_else(|| Some(until(date(value, now.into())?, headers, now)))
     })
+}
+
+/// Reads the headers such as `x-ratelimit-reset` and `anthropic-ratelimit-tokens-reset`: the latest
+/// reset of the limits that have nothing remaining. If none says so and the response `is_throttled`
+/// all the same, it is the earliest.
+pub(super) fn reset(headers: &HeaderMap, is_throttled: bool, now: SystemTime) -> Option<Duration> {
+    let names = headers.keys().map(|name| name.as_str());
+    let names =
+        names.filter(|name| name.contains("reset") && name.replace('-', "").contains("ratelimit"));
+    let resets = names.filter_map(|name| {
+        let remaining = name.replace("reset-after", "reset").replace("reset", "remaining");
+        Some((
+            single(headers, remaining) == Some("0"),
+            reset_time(single(headers, name)?, headers, now)?,
+        ))
+    });
+    let (used_up, others): (Vec<_>, Vec<_>) = resets.partition(|(is_used_up, _)| *is_used_up);
+    used_up
+        .into_iter()
+        .max()
+        .or(others.into_iter().min().filter(|_| is_throttled))
+        .map(|(_, wait)| wait)
+}
+
+/// Providers give seconds to wait, a Unix time in seconds or milliseconds, an RFC 3339 time, or a
+/// duration such as `6m0s`. A billion seconds is 31 years, so no wait is mistaken for a time.
+fn reset_time(text: &str, headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let time = match seconds(text) {
+        Some(wait) if wait.as_secs() < 1_000_000_000 => return Some(wait),
+        Some(time) if time.as_secs() < 1_000_000_000_000 => SystemTime::UNIX_EPOCH + time,
+        Some(time) => {
+            return DateTime::from_timestamp_millis(time.as_secs().try_into().ok()?)
+                .map(|time| until(time, headers, now));
+        }
+        None => match DateTime::parse_from_rfc3339(text) {
+            Ok(time) => time.into(),
+            Err(_) => return humantime::parse_duration(text).ok(),
+        },
+    };
+    Some(until(time.into(), headers, now))
+}
+
+/// The wait until `time`, on the server's own clock where it gives one, since ours may be far off.
+fn until(time: DateTime<Utc>, headers: &HeaderMap, now: SystemTime) -> Duration {
+    let sent = single(headers, DATE).and_then(|sent| date(sent, now.into()));
+    (time - sent.unwrap_or(now.into())).to_std().unwrap_or_default()
+}
+
+/// Digits, with the fraction that some servers add although RFC 9110 allows none.
+fn seconds(text: &str) -> Option<Duration> {
+    number(text, 1.0).filter(|_| text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.'))
 }
 
 /// A header that is present exactly once.
@@ -44,9 +90,9 @@ pub(crate) fn digits(text: &[u8]) -> Option<u64> {
     text.iter().try_fold(0, push).filter(|_| !text.is_empty())
 }
 
-fn milliseconds(text: &str) -> Option<Duration> {
-    let millis = text.parse::<f64>().ok().filter(|millis| millis.is_finite() && *millis >= 0.0)?;
-    Some(Duration::try_from_secs_f64(millis / 1000.0).unwrap_or(Duration::MAX))
+fn number(text: &str, per_second: f64) -> Option<Duration> {
+    let number = text.parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0)?;
+    Some(Duration::try_from_secs_f64(number / per_second).unwrap_or(Duration::MAX))
 }
 
 fn date(text: &str, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
@@ -89,14 +135,15 @@ mod tests {
     }
 
     #[test]
-    fn seconds_are_digits_alone() {
+    fn seconds_are_digits_with_any_fraction() {
         let huge = "9".repeat(35);
         for (value, wait) in [("0", 0), ("120", 120), ("007", 7), (" 5\t", 5), (&huge, u64::MAX)] {
             assert_eq!(seconds(0, value), Some(wait), "{value:?}");
         }
-        for value in ["-1", "+5", "1.5", "1e3", "5s", "NaN", "", "5, 10"] {
+        for value in ["-1", "+5", "1.5.0", "1e3", "5s", "NaN", "", "5, 10"] {
             assert_eq!(seconds(0, value), None, "{value:?}");
         }
+        assert_eq!(read(0, &[("retry-after", "4.5")]), Some(Duration::from_millis(4500)));
         assert_eq!(read(0, &[("retry-after", "5"), ("retry-after", "10")]), None);
     }
 

@@ -4,7 +4,7 @@ use std::{error::Error as StdError, io};
 
 use crate::{
     Error, ErrorKind, Verdict,
-    context::{Limits, Origin},
+    context::{Deadlines, Origin},
 };
 
 type Cause<'a> = &'a (dyn StdError + 'static);
@@ -16,8 +16,8 @@ pub(crate) fn judge_transport(error: &Error, redirects_off: bool) -> Option<Verd
     if any(is_callers_mistake) || (any(is_connect) && any(is_bad_destination)) {
         Some(Verdict::NEUTRAL)
     } else if any(is_connect) || any(is_refused) {
-        let may_be_a_later_request =
-            error.via() != crate::error::Via::Client || (!redirects_off && any(follows_redirects));
+        let may_be_a_later_request = error.returned_by() != crate::error::ReturnedBy::Client
+            || (!redirects_off && any(follows_redirects));
         Some(if may_be_a_later_request { Verdict::TRANSIENT } else { Verdict::UNSENT })
     } else {
         None
@@ -54,7 +54,7 @@ pub(crate) fn explain(error: Error) -> Error {
         return error;
     }
     // tonic enforces the `grpc-timeout` that we wrote, so this may be a remote caller's deadline.
-    error.with_meaning_of(&Limits::current().ran_out().unwrap_or(Origin::Local).timeout())
+    error.with_meaning_of(&Error::timeout(Deadlines::current().ran_out().unwrap_or(Origin::Local)))
 }
 
 /// reqwest's errors show their URL, errors get logged, and a query may hold a key.

@@ -10,21 +10,16 @@ use std::{
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 
-use crate::timeout::Upload;
+use crate::protocol::Upload;
 
 /// A client asks for the next frame once it has sent the last, so frames must be small to show
 /// progress.
 const SLICE: usize = 64 * 1024;
 
-/// Makes the upload that a stream reports to. It is not called for any other body.
-pub trait Start: FnOnce() -> Arc<Upload> {}
-
-impl<F: FnOnce() -> Arc<Upload>> Start for F {}
-
 /// Replaces `body` with one that reports its progress, unless it is empty.
 pub(super) fn watch<B: Body + Default>(
     body: &mut B,
-    upload: impl Start,
+    upload: impl FnOnce() -> Arc<Upload>,
     rebuild: impl FnOnce(Watched<B>) -> B,
 ) {
     if !body.is_end_stream() {

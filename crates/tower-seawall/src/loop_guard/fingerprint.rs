@@ -58,6 +58,7 @@ fn parse_json(text: &[u8]) -> Option<(serde_json::Value, Vec<&[u8]>)> {
     note = "make them `Hash`, or use `LoopGuardLayer::builder().by(..)`"
 )]
 pub trait Identify<Req> {
+    /// The fingerprint of this call.
     fn call(&self, request: &Req, fingerprints: &Fingerprints) -> u64;
 }
 
@@ -77,6 +78,7 @@ impl<Req, K: Hash, F: Fn(&Req) -> K> Identify<Req> for F {
 
 /// A way to find an error inside a response, or its absence.
 pub trait FindError<Res> {
+    /// The fingerprint of the error, or `None` for a success.
     fn error(&self, response: &Res, fingerprints: &Fingerprints) -> Option<u64>;
 }
 

@@ -12,8 +12,9 @@ use tower_service::Service;
 use super::{fingerprint::FindError, memory::Memory};
 use crate::{
     BoxError, Error, OnError,
+    attempt::Ungated,
     error::Stage,
-    plumbing::{Dispatch, Shared, opaque_debug},
+    plumbing::{Shared, opaque_debug},
 };
 
 /// The future of [`LoopGuard`](super::LoopGuard).
@@ -21,7 +22,7 @@ use crate::{
 #[must_use = "futures do nothing unless awaited"]
 pub struct ResponseFuture<S, E, Req, F> {
     #[pin]
-    pub(super) attempt: Dispatch<S, Req, F>,
+    pub(super) attempt: Ungated<S, Req, F>,
     /// The call's fingerprint.
     pub(super) call: u64,
     pub(super) find_error: E,

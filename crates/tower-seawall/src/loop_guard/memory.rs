@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Error,
-    context::Mark,
+    context::Signal,
     event::Reporter,
     plumbing::{
         Mutex,
@@ -48,7 +48,7 @@ impl Memory {
         let Some(refusal) = lock(&self.streaks).refusal(call, Instant::now()) else {
             return Ok(());
         };
-        Mark::set_current();
+        Signal::GaveUp.raise();
         Err(self.reporter.reject(refusal))
     }
 

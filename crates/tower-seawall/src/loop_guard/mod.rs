@@ -34,6 +34,7 @@ mod service;
 mod streaks;
 
 pub use self::{
+    fingerprint::{FindError, Fingerprints, Identify},
     future::ResponseFuture,
     layer::{LoopGuardBuilder, LoopGuardLayer},
     service::LoopGuard,

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     BoxError, Error, OnError, Standard,
-    plumbing::{Dispatch, inner_accessors, opaque_debug},
+    attempt::Ungated,
+    plumbing::{inner_accessors, opaque_debug},
 };
 
 /// The service of a [`LoopGuardLayer`].
@@ -42,8 +43,8 @@ where
         let LoopGuardLayer { identify, find_error, memory } = &self.layer;
         let call = identify.call(&request, &memory.fingerprints);
         let attempt = match memory.admit(call) {
-            Ok(()) => Dispatch::now(&mut self.inner, request, &OnError::new()),
-            Err(refusal) => Dispatch::refused(refusal),
+            Ok(()) => Ungated::now(&mut self.inner, request, &OnError::new()),
+            Err(refusal) => Ungated::refused(refusal),
         };
         ResponseFuture { attempt, call, find_error: find_error.clone(), memory: memory.clone() }
     }

@@ -8,26 +8,32 @@ use std::{
 };
 
 use tokio::{
-    runtime::{self, Handle},
-    task::{self, coop::unconstrained},
-    time::{Instant, Sleep, sleep_until},
+    runtime::{self, Handle, RuntimeFlavor},
+    task::coop::unconstrained,
+    time::{Sleep, sleep_until},
 };
 
-use super::{Mutex, clock::Moment, lock};
+use super::{Mutex, lock};
+use crate::clock::{AtomicMoment, Moment};
+
+/// Whether tokio was built with `pause`. If it was, the glob's function hides the constant.
+#[allow(unused, non_upper_case_globals)]
+const CAN_PAUSE: bool = {
+    const pause: u8 = 0;
+    {
+        use tokio::time::*;
+        size_of_val(&pause) == 0
+    }
+};
 
 #[derive(Debug)]
 pub(super) struct Alarm {
-    sleep: Pin<Box<Option<Sleep>>>,
-    rings_at: Moment,
     /// The sleep's waker for good, so that changing tasks never touches the sleep.
     relay: Arc<Relay>,
     /// The waker in the relay, which keeps any other from taking its address.
     wakes: Option<Address>,
     runtime: runtime::Id,
-    /// A task that was seen on that runtime.
-    task: Option<task::Id>,
-    /// A paused clock jumps to the next timer, so there an idle alarm must not stay registered.
-    on_real_clock: bool,
+    is_multi_thread: bool,
 }
 
 /// Tells wakers apart as `Waker::will_wake` does, with no need to hold one.
@@ -41,61 +47,71 @@ impl Address {
     }
 }
 
+/// The sleep and the waker each keep their runtime's descriptors open. Both are dropped when the
+/// alarm rings, and a runtime that shuts down rings every timer.
+#[derive(Debug)]
+struct Relay {
+    /// `NEVER` unless it is armed. It is written only under the lock.
+    rings_at: AtomicMoment,
+    armed: Mutex<Armed>,
+}
+
 #[derive(Debug, Default)]
-struct Relay(Mutex<Option<Waker>>);
+struct Armed {
+    sleep: Option<Pin<Box<Option<Sleep>>>>,
+    waker: Option<Waker>,
+}
+
+impl Relay {
+    fn disarm(&self) -> Option<Waker> {
+        let mut armed = lock(&self.armed);
+        self.rings_at.set(Moment::NEVER);
+        armed.sleep.iter_mut().for_each(|sleep| sleep.set(None));
+        armed.waker.take()
+    }
+}
 
 impl Wake for Relay {
     fn wake(self: Arc<Self>) {
-        let waker = lock(&self.0).clone();
-        waker.into_iter().for_each(Waker::wake);
+        self.disarm().into_iter().for_each(Waker::wake);
     }
 }
 
 impl Alarm {
     #[cold]
     pub(super) fn new() -> Self {
+        let (runtime, rings_at) = (Handle::current(), AtomicMoment::never());
         Self {
-            sleep: Box::pin(None),
-            rings_at: Moment::NEVER,
-            relay: Arc::default(),
+            relay: Arc::new(Relay { rings_at, armed: Mutex::default() }),
             wakes: None,
-            runtime: Handle::current().id(),
-            task: task_on_a_worker(),
-            on_real_clock: true,
+            runtime: runtime.id(),
+            is_multi_thread: runtime.runtime_flavor() != RuntimeFlavor::CurrentThread,
         }
     }
 
-    /// Asking for the runtime writes to memory that all threads share, so the last task to ask is
-    /// taken to be there still, for as long as it has the same waker.
+    /// Asking for the runtime writes to memory that its threads share. So the task that used this
+    /// alarm last does not ask, if the runtime has threads of its own to ring it in any case.
     #[inline]
-    pub(super) fn serves_this_runtime(&mut self, waker: &Waker) -> bool {
-        if self.task.is_some() && self.task == task::try_id() && self.wakes == Address::of(waker) {
-            return true;
-        }
-        self.task = task_on_a_worker();
-        self.runtime == Handle::current().id()
+    pub(super) fn serves_this_runtime(&self, waker: &Waker) -> bool {
+        (self.is_multi_thread && self.wakes == Address::of(waker))
+            || self.runtime == Handle::current().id()
     }
 
     #[inline]
     pub(super) fn poll_until(&mut self, deadline: Moment, cx: &mut Context<'_>) -> Poll<()> {
-        if self.wakes != Address::of(cx.waker()) {
-            self.set_waker(Some(cx.waker()));
-        }
-        match &*self.sleep {
-            // Ringing early costs one extra poll, which is cheaper than moving it on every call.
-            Some(sleep) if !sleep.is_elapsed() && self.rings_at <= deadline => Poll::Pending,
-            _ => self.arm(deadline),
-        }
+        // Ringing early costs one extra poll, which is cheaper than moving it on every call.
+        let is_armed = self.relay.rings_at.get() <= deadline
+            && (self.wakes == Address::of(cx.waker()) || self.set_waker(Some(cx.waker())));
+        if is_armed { Poll::Pending } else { self.arm(deadline, cx.waker()) }
     }
 
-    /// Its call has ended. A task's waker stays, since that task is likely to make the next call.
+    /// Its call has ended. It stays armed for the next, unless this runtime's clock could be paused:
+    /// a paused clock jumps to the next timer.
     #[inline]
     pub(super) fn rest(&mut self) {
-        if !self.on_real_clock {
-            self.sleep.set(None);
-        }
-        if self.task.is_none() {
-            self.forget_waker();
+        if CAN_PAUSE && !self.is_multi_thread {
+            self.wakes = None;
+            self.relay.disarm();
         }
     }
 
@@ -104,36 +120,50 @@ impl Alarm {
         self.wakes.is_some() && self.wakes != other.wakes
     }
 
-    pub(super) fn forget_waker(&mut self) {
-        self.set_waker(None);
-    }
-
-    fn set_waker(&mut self, waker: Option<&Waker>) {
-        let waker = waker.cloned();
+    /// Changes whom it wakes, and says whether it is still armed.
+    pub(super) fn set_waker(&mut self, waker: Option<&Waker>) -> bool {
+        let mut waker = waker.cloned();
         // A clone may have another address than its original, and it is the clone that is kept.
         self.wakes = waker.as_ref().and_then(Address::of);
-        let _dropped_once_unlocked = std::mem::replace(&mut *lock(&self.relay.0), waker);
+        let mut armed = lock(&self.relay.armed);
+        let is_armed = !self.relay.rings_at.get().is_never();
+        if is_armed {
+            std::mem::swap(&mut armed.waker, &mut waker);
+        }
+        is_armed
     }
 
     #[cold]
-    fn arm(&mut self, deadline: Moment) -> Poll<()> {
-        #[expect(clippy::disallowed_methods, reason = "tells a paused clock from the real one")]
-        let (before, now, later) =
-            (std::time::Instant::now(), Instant::now(), std::time::Instant::now());
-        self.on_real_clock = (before..=later).contains(&now.into_std());
-        if Moment::from(now) >= deadline {
+    fn arm(&mut self, deadline: Moment, waker: &Waker) -> Poll<()> {
+        if deadline.has_passed() {
             return Poll::Ready(());
         }
-        (self.runtime, self.rings_at) = (Handle::current().id(), deadline);
-        self.sleep.set(Some(sleep_until(deadline.instant())));
-        let sleep = self.sleep.as_mut().as_pin_mut().expect("the sleep was just set");
-        let relay = Waker::from(self.relay.clone());
+        if self.runtime != Handle::current().id() {
+            *self = Self::new();
+        }
+        let mut waker = Some(waker.clone());
+        self.wakes = waker.as_ref().and_then(Address::of);
+        let mut armed = lock(&self.relay.armed);
+        self.relay.rings_at.set(deadline);
+        std::mem::swap(&mut armed.waker, &mut waker);
+        let mut sleep = armed.sleep.take().unwrap_or_else(|| Box::pin(None));
+        // Polling the sleep may ring it.
+        drop(armed);
+        sleep.set(Some(sleep_until(deadline.instant())));
         // Unconstrained, or a task that has spent its budget would leave the sleep unregistered.
-        Pin::new(&mut unconstrained(sleep)).poll(&mut Context::from_waker(&relay))
+        let mut polled = unconstrained(sleep.as_mut().as_pin_mut().expect("it was just set"));
+        let poll = Pin::new(&mut polled).poll(&mut Context::from_waker(&self.relay.clone().into()));
+        lock(&self.relay.armed).sleep = Some(sleep);
+        if poll.is_ready() || self.relay.rings_at.get().is_never() {
+            self.relay.disarm();
+        }
+        poll
     }
 }
 
-/// Off a worker, a blocking task can enter one runtime after another, all with its thread's waker.
-fn task_on_a_worker() -> Option<task::Id> {
-    runtime::worker_index().and(task::try_id())
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        // The sleep holds the relay that holds it.
+        self.relay.disarm();
+    }
 }

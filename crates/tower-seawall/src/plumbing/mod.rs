@@ -1,12 +1,6 @@
 //! Mechanisms that every pattern uses, and that keep a healthy call cheap.
 
-pub(crate) mod clock;
-#[cfg(feature = "rate-limit")]
-pub(crate) mod keyed;
-
 mod alarm;
-mod dispatch;
-mod proof;
 mod shared;
 mod timer;
 
@@ -15,12 +9,9 @@ use std::{sync::PoisonError, time::Duration};
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::time::Instant;
 
-pub use self::proof::{KnownClient, KnownClientLayer};
 pub(crate) use self::{
-    dispatch::Dispatch,
-    proof::ServiceType,
     shared::{STRIPES, Shared, this_thread},
-    timer::Timer,
+    timer::{QueueTimer, Timer},
 };
 
 // What the hand-written protocols are made of, so that loom can stand in for it.

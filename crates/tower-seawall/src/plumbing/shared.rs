@@ -1,13 +1,9 @@
 //! A reference count that threads do not fight over.
 
 use std::{
-    cell::Cell,
     fmt,
     ops::Deref,
-    sync::{
-        Arc, OnceLock, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock, Weak},
 };
 
 use super::{Mutex, lock};
@@ -28,7 +24,7 @@ struct Stripe<T> {
     core: Arc<Core<T>>,
     /// Stripes made from this one, kept so that they last between calls. A stripe owns only
     /// younger ones, so there is no cycle, and the value is freed with its last handle.
-    offspring: Mutex<Vec<Arc<Stripe<T>>>>,
+    children: Mutex<Vec<Arc<Stripe<T>>>>,
 }
 
 struct Core<T> {
@@ -44,14 +40,11 @@ impl<T> Shared<T> {
     }
 
     fn clone_for_this_thread(&self) -> Self {
-        if self.0.thread == this_thread() {
-            return Self(self.0.clone());
-        }
         let stripes = self.0.core.stripes.get_or_init(Box::default);
         let stripe = stripes[this_thread()].get_or_init(|| {
             let stripe = Stripe::new(self.0.core.clone());
             let weak = Arc::downgrade(&stripe);
-            lock(&self.0.offspring).push(stripe);
+            lock(&self.0.children).push(stripe);
             weak
         });
         Self(stripe.upgrade().unwrap_or_else(|| self.0.clone()))
@@ -60,27 +53,20 @@ impl<T> Shared<T> {
 
 impl<T> Stripe<T> {
     fn new(core: Arc<Core<T>>) -> Arc<Self> {
-        Arc::new(Self { thread: this_thread(), core, offspring: Mutex::default() })
+        Arc::new(Self { thread: this_thread(), core, children: Mutex::default() })
     }
 }
-
-// It is no stripe's index until the thread first asks for one.
-thread_local!(static INDEX: Cell<usize> = const { Cell::new(STRIPES) });
 
 /// This thread's stripe.
 #[inline]
 pub(crate) fn this_thread() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    if INDEX.get() == STRIPES {
-        INDEX.set(THREADS.fetch_add(1, Relaxed) % STRIPES);
-    }
-    INDEX.get()
+    crate::context::thread_number() % STRIPES
 }
 
 impl<T> Clone for Shared<T> {
     #[inline]
     fn clone(&self) -> Self {
-        if self.0.thread == INDEX.get() {
+        if self.0.thread == this_thread() {
             Self(self.0.clone())
         } else {
             self.clone_for_this_thread()

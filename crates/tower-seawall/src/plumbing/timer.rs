@@ -8,7 +8,8 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use super::{alarm::Alarm, clock::Moment};
+use super::alarm::Alarm;
+use crate::clock::Moment;
 
 /// How many idle alarms a thread keeps. Each takes about 250 bytes.
 const POOL_LIMIT: usize = 16 * 1024;
@@ -37,6 +38,21 @@ impl Timer {
     }
 }
 
+/// A timer whose first poll may come from `Service::call`, where there may be no runtime.
+#[derive(Debug, Default)]
+pub(crate) struct QueueTimer(Option<Timer>);
+
+impl QueueTimer {
+    pub(crate) fn poll_until(&mut self, deadline: Moment, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(timer) = &mut self.0 else {
+            self.0 = Some(Timer::default());
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        };
+        timer.poll_until(deadline, cx)
+    }
+}
+
 impl Drop for Timer {
     #[inline]
     fn drop(&mut self) {
@@ -47,7 +63,7 @@ impl Drop for Timer {
 }
 
 fn take(waker: &Waker) -> Box<Alarm> {
-    let Some(mut alarm) = with_pool(Vec::pop).flatten() else { return Box::new(Alarm::new()) };
+    let Some(alarm) = with_pool(Vec::pop).flatten() else { return Box::new(Alarm::new()) };
     if alarm.serves_this_runtime(waker) {
         return alarm;
     }
@@ -59,7 +75,7 @@ fn give_back(mut alarm: Box<Alarm>) {
     alarm.rest();
     with_pool(|pool| {
         let others = pool.iter_mut().rev().take_while(|idle| idle.wakes_another_than(&alarm));
-        others.for_each(|idle| idle.forget_waker());
+        others.for_each(|idle| _ = idle.set_waker(None));
         if pool.len() < POOL_LIMIT {
             pool.push(alarm);
         }
@@ -67,7 +83,7 @@ fn give_back(mut alarm: Box<Alarm>) {
 }
 
 /// `None` if the pool is borrowed, or the thread is exiting.
-#[inline(always)]
+#[inline]
 fn with_pool<T>(work: impl FnOnce(&mut Vec<Box<Alarm>>) -> T) -> Option<T> {
     POOL.try_with(|pool| Some(work(&mut *pool.try_borrow_mut().ok()?))).ok()?
 }

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Counts, InvalidPolicy, Policies, Route,
-    blueprint::{Blueprint, Side},
+    resolved::{Resolved, Side},
 };
 use crate::{
-    hedge::Kind,
+    driver::Kind,
     words::{Percent, Time, count},
 };
 
@@ -53,7 +53,7 @@ impl Policies {
             routes[policy].push(describe_route(route));
         }
         let policies = plan.policies.iter().zip(routes);
-        Ok(policies.map(|((_, blueprint), routes)| blueprint.explain(&routes)).collect())
+        Ok(policies.map(|((_, resolved), routes)| resolved.explain(&routes)).collect())
     }
 }
 
@@ -67,7 +67,7 @@ fn describe_route(Route { path, methods, idempotent, .. }: &Route) -> String {
     format!("{methods} {path}{repeats}")
 }
 
-impl Blueprint {
+impl Resolved {
     fn explain(&self, routes: &[String]) -> Explanation {
         let takes = match routes {
             [] => "Only the calls that ask for it by name.".to_owned(),
@@ -171,7 +171,7 @@ impl Blueprint {
                 plan.backoff.describe(retries)
             ),
         };
-        let budget = match (&plan.budget, &self.retry.own_budget) {
+        let budget = match (&self.retry.budget, &self.retry.own_budget) {
             (_, Some(budget)) => budget.describe(),
             (Some(_), None) => "A shared budget limits them.".to_owned(),
             (None, None) => "No budget limits them.".to_owned(),
@@ -200,12 +200,13 @@ impl Blueprint {
             Duration::ZERO => String::new(),
             pause => format!(" The dependency can pause all calls for up to {}.", Time(pause)),
         };
+        let spread = match rate.burst {
+            Some(burst) => format!(" every {}, and save up {burst} for a burst", Time(rate.per)),
+            None => format!(" in any {}", Time(rate.per)),
+        };
         Some(format!(
-            "Attempts may spend {} every {}, and save up {} for a burst. One that finds too few \
-             {excess}.{pause}",
+            "Attempts may spend {}{spread}. One that finds too few {excess}.{pause}",
             count(rate.tokens as usize, "token"),
-            Time(rate.per),
-            rate.burst,
         ))
     }
 
@@ -258,7 +259,7 @@ impl Blueprint {
             ),
             (
                 self.most_attempts() > 1
-                    && plan.budget.is_none()
+                    && self.retry.budget.is_none()
                     && self.retry.own_budget.is_none(),
                 "Extra attempts have no budget, so they multiply the load for as long as the trouble \
                  lasts. Set retry.budget = true.",

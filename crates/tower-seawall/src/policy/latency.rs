@@ -8,7 +8,7 @@ use std::{
 
 use hdrhistogram::Histogram;
 
-use super::measure::Attempt;
+use super::stopwatch::Attempt;
 use crate::{ErrorKind, Health, plumbing::lock};
 
 /// The longest latency that is told apart from others: an hour, in microseconds.

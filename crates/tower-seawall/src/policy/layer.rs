@@ -4,12 +4,12 @@ use std::{borrow::Cow, sync::Arc};
 
 use tower_layer::Layer;
 
-use super::{
-    Form, InvalidPolicy, Policies, PolicyService, PolicySnapshot, blueprint::Side, live::Live,
-};
+use super::{InvalidPolicy, Policies, PolicyService, PolicySnapshot, live::Live, resolved::Side};
 use crate::{
-    CircuitBreakerLayer, OnError, Standard,
+    CircuitBreakerLayer, Gate, OnError, Standard,
+    attempt::AnyGate,
     plumbing::{Shared, opaque_debug},
+    protocol::Protocol,
 };
 
 /// Runs each call through its policy. Make one from a [`Policy`](super::Policy) or [`Policies`].
@@ -21,6 +21,7 @@ use crate::{
 pub struct PolicyLayer<P = OnError, C = Standard, K = Standard, W = Standard> {
     pub(super) live: Shared<Live<P>>,
     pub(super) only: Option<Shared<Arc<str>>>,
+    pub(super) gate: Option<Shared<AnyGate>>,
     pub(super) choose: C,
     pub(super) key: K,
     pub(super) cost: W,
@@ -28,21 +29,22 @@ pub struct PolicyLayer<P = OnError, C = Standard, K = Standard, W = Standard> {
 
 opaque_debug!(PolicyLayer<P, C, K, W>);
 
-impl<P: Form> PolicyLayer<P> {
+impl<P: Protocol> PolicyLayer<P> {
     pub(super) fn new(policies: &Policies, protocol: P, side: Side) -> Result<Self, InvalidPolicy> {
         let live = Shared::new(Live::new(policies, protocol, side)?);
-        Ok(Self { live, only: None, choose: Standard, key: Standard, cost: Standard })
+        Ok(Self { live, only: None, gate: None, choose: Standard, key: Standard, cost: Standard })
     }
 }
 
-impl<P: Form, C, K, W> PolicyLayer<P, C, K, W> {
+impl<P: Protocol, C, K, W> PolicyLayer<P, C, K, W> {
     /// Chooses each call's policy by name. `None`, or a name that no policy has, leaves it to the
     /// routes and the defaults.
     pub fn choose_by<Req, F>(self, choose: F) -> PolicyLayer<P, F, K, W>
     where
         F: Fn(&Req) -> Option<&str> + Clone,
     {
-        PolicyLayer { live: self.live, only: self.only, choose, key: self.key, cost: self.cost }
+        let Self { live, only, gate, key, cost, .. } = self;
+        PolicyLayer { live, only, gate, choose, key, cost }
     }
 
     /// Keeps a separate breaker, bulkhead, budget and rate limit for each key, such as a tenant or a tool, in
@@ -53,7 +55,8 @@ impl<P: Form, C, K, W> PolicyLayer<P, C, K, W> {
     where
         F: Fn(&Req) -> Option<Cow<'_, str>> + Clone,
     {
-        PolicyLayer { live: self.live, only: self.only, choose: self.choose, key, cost: self.cost }
+        let Self { live, only, gate, choose, cost, .. } = self;
+        PolicyLayer { live, only, gate, choose, key, cost }
     }
 
     /// Says what each request takes from a policy's rate limit, such as an LLM's tokens, in place of 1.
@@ -61,7 +64,19 @@ impl<P: Form, C, K, W> PolicyLayer<P, C, K, W> {
     where
         F: Fn(&Req) -> u32 + Clone,
     {
-        PolicyLayer { live: self.live, only: self.only, choose: self.choose, key: self.key, cost }
+        let Self { live, only, gate, choose, key, .. } = self;
+        PolicyLayer { live, only, gate, choose, key, cost }
+    }
+
+    /// Adds a [gate of your own](crate::attempt), which is asked about each attempt before the breaker
+    /// is. Reloads keep it. A ticket that has a size costs each attempt an allocation.
+    #[must_use]
+    pub fn gate(self, gate: impl Gate + Send + Sync + 'static) -> Self {
+        let gate = match &self.gate {
+            Some(earlier) => AnyGate::new((AnyGate::clone(earlier), gate)),
+            None => AnyGate::new(gate),
+        };
+        Self { gate: Some(Shared::new(gate)), ..self }
     }
 
     /// A layer that shares this one's state and reloads, and always uses the policy `name`. That is
@@ -70,7 +85,7 @@ impl<P: Form, C, K, W> PolicyLayer<P, C, K, W> {
     where
         Self: Clone,
     {
-        Ok(Self { only: Some(Shared::new(self.live.hub.pin(name)?)), ..self.clone() })
+        Ok(Self { only: Some(Shared::new(self.live.catalog.pin(name)?)), ..self.clone() })
     }
 
     /// Replaces the policies and routes, if they are all valid, and otherwise changes nothing.
@@ -92,18 +107,18 @@ impl<P: Form, C, K, W> PolicyLayer<P, C, K, W> {
 
     /// The state of every policy now.
     pub fn snapshot(&self) -> Vec<PolicySnapshot> {
-        self.live.hub.states().iter().map(|states| PolicySnapshot::of(states)).collect()
+        self.live.catalog.states().iter().map(|states| PolicySnapshot::of(states)).collect()
     }
 
     /// The breakers of the policy `name`, each with its key, so that you can force or reset them.
     ///
     /// The first has no key. While it is forced, it also takes the calls of every key that is new.
     pub fn breakers(&self, name: &str) -> Vec<(Option<String>, CircuitBreakerLayer)> {
-        let states = self.live.hub.states();
+        let states = self.live.catalog.states();
         let states = states.iter().filter(|states| *states.monitor.name == *name);
         let instances = states.flat_map(|states| states.all());
         instances
-            .map(|(key, instance)| (key.map(|key| key.to_string()), instance.breaker))
+            .map(|(key, state)| (key.map(|key| key.to_string()), state.breaker.clone()))
             .collect()
     }
 }
@@ -121,22 +136,5 @@ impl<S, P: Clone, C: Clone, K: Clone, W: Clone> Layer<S> for PolicyLayer<P, C, K
 
     fn layer(&self, inner: S) -> Self::Service {
         PolicyService { inner, layer: self.clone() }
-    }
-}
-
-/// A choice of policy, or its absence.
-pub trait Choose<Req> {
-    fn policy<'a>(&self, request: &'a Req) -> Option<&'a str>;
-}
-
-impl<Req> Choose<Req> for Standard {
-    fn policy<'a>(&self, _: &'a Req) -> Option<&'a str> {
-        None
-    }
-}
-
-impl<Req, F: Fn(&Req) -> Option<&str>> Choose<Req> for F {
-    fn policy<'a>(&self, request: &'a Req) -> Option<&'a str> {
-        self(request)
     }
 }

@@ -8,33 +8,36 @@ use std::{
 use arc_swap::ArcSwap;
 
 use super::{
-    Form, InvalidPolicy, Policies,
-    blueprint::{Blueprint, Instance, Side},
-    monitor::{Audience, Monitor},
+    InvalidPolicy, Policies,
+    monitor::{Monitor, Registries},
+    resolved::{KeyState, Resolved, Side},
     routes::Routes,
     set::Plan,
     states::States,
 };
-use crate::plumbing::{Shared, lock};
+use crate::{
+    plumbing::{Shared, lock},
+    protocol::{Protocol, Tuning},
+};
 
 #[derive(Debug)]
 pub(super) struct Live<P> {
     pub(super) table: ArcSwap<Table<P>>,
-    pub(super) hub: Arc<Hub>,
+    pub(super) catalog: Arc<Catalog>,
     pub(super) side: Side,
-    protocol: P,
+    pub(super) protocol: P,
 }
 
 /// The part of a layer that a registry sees, whatever its protocol.
 #[derive(Debug, Default)]
-pub(super) struct Hub {
-    pub(super) audience: Arc<Audience>,
+pub(super) struct Catalog {
+    pub(super) registries: Arc<Registries>,
     /// Locked while a reload is applied, so that two cannot interleave.
-    roster: Mutex<Roster>,
+    entries: Mutex<Entries>,
 }
 
 #[derive(Debug, Default)]
-struct Roster {
+struct Entries {
     states: Arc<[Arc<States>]>,
     /// Policies that the program has asked for by name, which a reload may not remove.
     pinned: HashSet<Arc<str>>,
@@ -55,10 +58,9 @@ pub(super) struct Table<P> {
 pub(super) struct Target<P> {
     /// For a route that says nothing, that says "not idempotent", and that says "idempotent".
     protocols: [P; 3],
-    pub(super) blueprint: Arc<Blueprint>,
-    pub(super) unkeyed: Instance,
+    pub(super) resolved: Arc<Resolved>,
+    pub(super) unkeyed: Shared<KeyState>,
     pub(super) states: Arc<States>,
-    pub(super) monitor: Shared<Arc<Monitor>>,
 }
 
 impl<P> Target<P> {
@@ -68,35 +70,35 @@ impl<P> Target<P> {
     }
 }
 
-impl<P: Form> Live<P> {
+impl<P: Protocol> Live<P> {
     pub(super) fn new(policies: &Policies, protocol: P, side: Side) -> Result<Self, InvalidPolicy> {
-        let (plan, hub) = (policies.plan(side)?, Arc::<Hub>::default());
-        let states = states_for::<P>(&plan, &[], &hub.audience);
+        let (plan, catalog) = (policies.plan(side)?, Arc::<Catalog>::default());
+        let states = states_for::<P>(&plan, &[], &catalog.registries);
         let table = ArcSwap::from_pointee(Table::new(plan, &states, &protocol));
-        lock(&hub.roster).states = states;
-        Ok(Self { table, hub, side, protocol })
+        lock(&catalog.entries).states = states;
+        Ok(Self { table, catalog, side, protocol })
     }
 
     /// Checks everything first. Listeners and the metrics recorder run before and after the lock.
     pub(super) fn reload(&self, policies: &Policies) -> Result<(), InvalidPolicy> {
         let plan = policies.plan(self.side)?;
         loop {
-            let old = self.hub.states();
-            let new = states_for::<P>(&plan, &old, &self.hub.audience);
-            let mut roster = lock(&self.hub.roster);
-            if !Arc::ptr_eq(&old, &roster.states) {
+            let old = self.catalog.states();
+            let new = states_for::<P>(&plan, &old, &self.catalog.registries);
+            let mut entries = lock(&self.catalog.entries);
+            if !Arc::ptr_eq(&old, &entries.states) {
                 continue;
             }
-            policies.require_all(&roster.pinned)?;
-            let replaced = new.iter().zip(&plan.policies).map(|(states, (_, blueprint))| {
+            policies.require_all(&entries.pinned)?;
+            let replaced = new.iter().zip(&plan.policies).map(|(states, (_, resolved))| {
                 let instances = states.all();
-                states.reconfigure(blueprint);
-                (instances, states.monitor.listen(&blueprint.listeners))
+                states.reconfigure(resolved);
+                (instances, states.monitor.listen(&resolved.listeners))
             });
             let replaced: Vec<_> = replaced.collect();
             let table = self.table.swap(Arc::new(Table::new(plan, &new, &self.protocol)));
-            roster.states = new.clone();
-            drop(roster);
+            entries.states = new.clone();
+            drop(entries);
             drop((table, replaced));
             new.iter().for_each(|states| states.announce());
             return Ok(());
@@ -105,33 +107,31 @@ impl<P: Form> Live<P> {
 }
 
 /// Each policy's state: the `old` one of its name, or else a new one.
-fn states_for<P: Form>(
+fn states_for<P: Protocol>(
     plan: &Plan<'_>,
     old: &[Arc<States>],
-    audience: &Arc<Audience>,
+    registries: &Arc<Registries>,
 ) -> Arc<[Arc<States>]> {
     let old: HashMap<_, _> = old.iter().map(|states| (&states.monitor.name, states)).collect();
-    let states = plan.policies.iter().map(|(policy, blueprint)| match old.get(&policy.name) {
+    let states = plan.policies.iter().map(|(policy, resolved)| match old.get(&policy.name) {
         Some(&states) => states.clone(),
         None => {
-            let monitor = Monitor::new(policy, blueprint, P::FAMILY, audience);
-            Arc::new(States::new(blueprint.clone(), monitor))
+            let monitor = Monitor::new(policy, resolved, P::FAMILY, registries);
+            Arc::new(States::new(resolved.clone(), monitor))
         }
     });
     states.collect()
 }
 
-impl<P: Form> Table<P> {
+impl<P: Protocol> Table<P> {
     fn new(plan: Plan<'_>, states: &[Arc<States>], protocol: &P) -> Self {
-        let targets =
-            plan.policies.iter().zip(states).map(|((policy, blueprint), states)| Target {
-                protocols: [None, Some(false), Some(true)]
-                    .map(|idempotent| protocol.tuned(&policy.tuning, idempotent)),
-                blueprint: blueprint.clone(),
-                unkeyed: states.unkeyed(),
-                monitor: Shared::new(states.monitor.clone()),
-                states: states.clone(),
-            });
+        let targets = plan.policies.iter().zip(states).map(|((policy, resolved), states)| Target {
+            protocols: [None, Some(false), Some(true)]
+                .map(|idempotent| protocol.tuned(&Tuning { idempotent, ..policy.tuning.clone() })),
+            resolved: resolved.clone(),
+            unkeyed: states.unkeyed(),
+            states: states.clone(),
+        });
         Self {
             policies: targets.collect(),
             by_name: states.iter().map(|states| states.monitor.name.clone()).zip(0..).collect(),
@@ -141,20 +141,20 @@ impl<P: Form> Table<P> {
     }
 }
 
-impl Hub {
+impl Catalog {
     pub(super) fn states(&self) -> Arc<[Arc<States>]> {
-        lock(&self.roster).states.clone()
+        lock(&self.entries).states.clone()
     }
 
     /// Keeps reloads from removing the policy `name`, which must exist.
     pub(super) fn pin(&self, name: &str) -> Result<Arc<str>, InvalidPolicy> {
-        let mut roster = lock(&self.roster);
-        let mut names = roster.states.iter().map(|states| &states.monitor.name);
+        let mut entries = lock(&self.entries);
+        let mut names = entries.states.iter().map(|states| &states.monitor.name);
         let name = names
             .find(|known| ***known == *name)
             .ok_or_else(|| InvalidPolicy::missing(name))?
             .clone();
-        roster.pinned.insert(name.clone());
+        entries.pinned.insert(name.clone());
         Ok(name)
     }
 }

@@ -18,7 +18,7 @@
 //! The order, outermost first, is
 //!
 //! ```text
-//! total timeout > retry > hedge > breaker > rate limit > bulkhead > attempt timeout
+//! total timeout > retry > hedge > your gates > breaker > rate limit > bulkhead > attempt timeout
 //! ```
 //!
 //! The hedge and the rate limit are there only if you ask.
@@ -29,43 +29,41 @@
 //! between them. Either becomes a [`PolicyLayer`] once you name its form, which says what counts as
 //! a failure. That layer holds the live state, and can be reloaded or added to a [`Registry`].
 
-mod blueprint;
 #[cfg(feature = "config")]
 mod explain;
 #[cfg(feature = "config")]
 mod file;
-mod form;
+mod future;
+mod gate;
 mod latency;
 mod layer;
 mod live;
-mod measure;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 mod monitor;
 mod registry;
+mod resolved;
 mod routes;
 mod service;
 mod set;
 mod settings;
 mod snapshot;
-mod stack;
 mod states;
+mod stopwatch;
 mod time_limits;
-#[cfg(feature = "http")]
-mod wire;
 
-use self::form::{Form, FormRequest, FormResponse};
-#[cfg(feature = "metrics")]
-pub(crate) use self::measure::{Attempt, Family, Outcome};
-#[cfg(feature = "http")]
-pub use self::wire::UsePolicy;
 #[cfg(feature = "config")]
 pub use self::{explain::Explanation, file::FileError};
 pub use self::{
+    future::{PolicyHold, ResponseFuture},
     latency::NoSuggestion,
     layer::PolicyLayer,
     registry::{PolicyEvent, Registry},
     routes::Route,
-    service::{PolicyService, ResponseFuture},
+    service::PolicyService,
     set::{InvalidPolicy, Policies},
     settings::{Counts, Policy},
     snapshot::{BreakerSnapshot, KeySnapshot, PolicySnapshot},
 };
+#[cfg(feature = "http")]
+pub use crate::http::UsePolicy;

@@ -4,22 +4,18 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use super::{
-    Policy, PolicyEvent,
-    blueprint::Blueprint,
-    latency::Latency,
-    measure::{Attempt, Family},
-};
 #[cfg(feature = "metrics")]
-use crate::metrics::{BreakerGauge, Meters};
+use super::metrics::{BreakerGauge, Meters};
+use super::{Policy, PolicyEvent, latency::Latency, resolved::Resolved, stopwatch::Attempt};
 use crate::{
     ErrorKind,
     event::{Event, Level, Observer, Publisher, Reporter},
-    plumbing::keyed::Key,
+    keyed::Key,
+    protocol::Family,
 };
 
 /// The registries that a layer has been added to.
-pub(super) type Audience = ArcSwap<Vec<Arc<Publisher<PolicyEvent>>>>;
+pub(super) type Registries = ArcSwap<Vec<Arc<Publisher<PolicyEvent>>>>;
 
 /// What the user gave to the `on_event` of the retry, the breaker and the bulkhead.
 pub(super) type Listeners = [Option<Reporter>; 3];
@@ -28,7 +24,7 @@ pub(super) type Listeners = [Option<Reporter>; 3];
 #[derive(Debug)]
 pub(super) struct Monitor {
     pub(super) name: Arc<str>,
-    audience: Arc<Audience>,
+    registries: Arc<Registries>,
     /// Here and not in each key, so that a reload changes them for all at once.
     listeners: ArcSwap<Listeners>,
     pub(super) latency: Latency,
@@ -40,19 +36,17 @@ impl Monitor {
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub(super) fn new(
         policy: &Policy,
-        blueprint: &Blueprint,
+        resolved: &Resolved,
         family: Family,
-        audience: &Arc<Audience>,
+        registries: &Arc<Registries>,
     ) -> Arc<Self> {
         Arc::new(Self {
             name: policy.name.clone(),
-            audience: audience.clone(),
-            listeners: ArcSwap::from_pointee(blueprint.listeners.clone()),
+            registries: registries.clone(),
+            listeners: ArcSwap::from_pointee(resolved.listeners.clone()),
             latency: Latency::default(),
             #[cfg(feature = "metrics")]
-            meters: policy
-                .metrics
-                .then(|| Meters::new(&policy.name, family, blueprint.is_server())),
+            meters: policy.metrics.then(|| Meters::new(&policy.name, family, resolved.is_server())),
         })
     }
 
@@ -93,14 +87,14 @@ impl Monitor {
 
 /// Passes one key's events to its policy's observers.
 #[derive(Debug)]
-pub(super) struct Watch {
-    monitor: Arc<Monitor>,
+pub(super) struct KeyObserver {
+    pub(super) monitor: Arc<Monitor>,
     key: Option<Key>,
     #[cfg(feature = "metrics")]
     breaker: Option<BreakerGauge>,
 }
 
-impl Watch {
+impl KeyObserver {
     pub(super) fn new(monitor: &Arc<Monitor>, key: Option<Key>) -> Arc<Self> {
         Arc::new(Self {
             monitor: monitor.clone(),
@@ -116,7 +110,7 @@ impl Watch {
     }
 }
 
-impl Observer for Watch {
+impl Observer for KeyObserver {
     fn level(&self, level: Level) {
         self.monitor.level(level);
     }
@@ -134,7 +128,7 @@ impl Observer for Watch {
             _ => &None,
         };
         listeners.iter().for_each(|listeners| listeners.tell(event));
-        for registry in self.monitor.audience.load().iter() {
+        for registry in self.monitor.registries.load().iter() {
             registry.publish(|| PolicyEvent {
                 policy: self.monitor.name.clone(),
                 key: self.key.as_ref().map(Key::to_string),

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{NoSuggestion, PolicyLayer, PolicySnapshot, live::Hub, states::States};
+use super::{NoSuggestion, PolicyLayer, PolicySnapshot, live::Catalog, states::States};
 use crate::{
     event::{Event, Publisher, Subscription},
     plumbing::lock,
@@ -28,7 +28,7 @@ use crate::{
 /// Clones share the same view. A layer leaves it when the layer and its services are dropped.
 #[derive(Clone, Debug)]
 pub struct Registry {
-    layers: Arc<Mutex<Vec<Weak<Hub>>>>,
+    layers: Arc<Mutex<Vec<Weak<Catalog>>>>,
     events: Arc<Publisher<PolicyEvent>>,
 }
 
@@ -52,11 +52,15 @@ impl Registry {
 
     /// Adds every policy of `layer`, including those that reloads bring.
     pub fn add<P, C, K, W>(&self, layer: &PolicyLayer<P, C, K, W>) -> &Self {
-        let (hub, mut layers) = (Arc::downgrade(&layer.live.hub), lock(&self.layers));
+        let (catalog, mut layers) = (Arc::downgrade(&layer.live.catalog), lock(&self.layers));
         layers.retain(|known| known.strong_count() > 0);
-        if !layers.iter().any(|known| known.ptr_eq(&hub)) {
-            layers.push(hub);
-            layer.live.hub.audience.rcu(|others| [others, &[self.events.clone()][..]].concat());
+        if !layers.iter().any(|known| known.ptr_eq(&catalog)) {
+            layers.push(catalog);
+            layer
+                .live
+                .catalog
+                .registries
+                .rcu(|others| [others, &[self.events.clone()][..]].concat());
         }
         self
     }
@@ -95,8 +99,8 @@ impl Registry {
     }
 
     fn policies(&self) -> impl Iterator<Item = Arc<States>> {
-        let hubs: Vec<_> = lock(&self.layers).iter().filter_map(Weak::upgrade).collect();
-        hubs.into_iter().flat_map(|hub| hub.states().to_vec())
+        let catalogs: Vec<_> = lock(&self.layers).iter().filter_map(Weak::upgrade).collect();
+        catalogs.into_iter().flat_map(|catalog| catalog.states().to_vec())
     }
 }
 

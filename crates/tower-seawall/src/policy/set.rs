@@ -7,11 +7,11 @@ use std::{
 };
 
 use super::{
-    Form, Policy, PolicyLayer, Route,
-    blueprint::{Blueprint, Side},
+    Policy, PolicyLayer, Route,
+    resolved::{Resolved, Side},
     routes::Routes,
 };
-use crate::{InvalidSetting, OnError};
+use crate::{InvalidSetting, OnError, protocol::Protocol};
 
 /// Policies by name, the routes that choose between them, and one for all other calls.
 ///
@@ -32,9 +32,9 @@ pub struct Policies {
     routes: Vec<Route>,
 }
 
-/// Policies that are known to be valid. The first blueprint is for calls that match no route.
+/// Policies that are known to be valid. The first resolved is for calls that match no route.
 pub(super) struct Plan<'a> {
-    pub(super) policies: Vec<(&'a Policy, Arc<Blueprint>)>,
+    pub(super) policies: Vec<(&'a Policy, Arc<Resolved>)>,
     /// Each route, and the index of its policy.
     pub(super) routes: Vec<(&'a Route, usize)>,
     pub(super) router: Routes,
@@ -76,7 +76,7 @@ impl Policies {
                     "each policy a name of its own",
                 )));
             }
-            policies.push((policy, Arc::new(Blueprint::new(policy, side).map_err(in_policy)?)));
+            policies.push((policy, Arc::new(Resolved::new(policy, side).map_err(in_policy)?)));
         }
 
         let in_route = |index, setting| InvalidPolicy { place: Place::Route(index), setting };
@@ -137,7 +137,7 @@ macro_rules! forms {
             }
 
             /// The layer for a client, with your own settings of its [protocol](crate::protocol).
-            pub fn client<P: Form>(self, protocol: P) -> Result<PolicyLayer<P>, InvalidPolicy> {
+            pub fn client<P: Protocol>(self, protocol: P) -> Result<PolicyLayer<P>, InvalidPolicy> {
                 PolicyLayer::new(&self.into(), protocol, Side::Client)
             }
 
@@ -159,7 +159,7 @@ macro_rules! forms {
 
             /// The layer for a server, with your own settings of its [protocol](crate::protocol).
             #[cfg(feature = "http")]
-            pub fn server<P: Form>(self, protocol: P) -> Result<PolicyLayer<P>, InvalidPolicy> {
+            pub fn server<P: Protocol>(self, protocol: P) -> Result<PolicyLayer<P>, InvalidPolicy> {
                 PolicyLayer::new(&self.into(), protocol, Side::Server)
             }
         }

@@ -7,7 +7,8 @@ use crate::{
     breaker::CircuitBreakerBuilder,
     bulkhead::BulkheadBuilder,
     hedge::Delay,
-    plumbing::keyed::KeyLimits,
+    keyed::KeyLimits,
+    protocol::Tuning,
     rate_limit::Rate,
     retry::{Backoff, RetryBuilder},
 };
@@ -91,15 +92,6 @@ impl<B> Part<B> {
     fn edit(self, edit: impl FnOnce(B) -> B) -> Self {
         Self { on: Some(true), builder: edit(self.builder) }
     }
-}
-
-/// What a policy adds to its protocol's own settings.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tuning {
-    pub(super) server_errors: bool,
-    pub(super) idempotency_key: bool,
-    pub(super) unprocessed: Vec<u16>,
-    pub(super) replay_limit: Option<usize>,
 }
 
 impl Policy {

@@ -56,14 +56,14 @@ pub struct BreakerSnapshot {
 
 impl PolicySnapshot {
     pub(super) fn of(states: &States) -> Self {
-        let snapshots = states.all().into_iter().map(|(key, instance)| KeySnapshot {
+        let snapshots = states.all().into_iter().map(|(key, state)| KeySnapshot {
             key: key.map(|key| key.to_string()),
-            breaker: instance
-                .blueprint
+            breaker: state
+                .resolved
                 .has_breaker
-                .then(|| BreakerSnapshot::of(&instance.breaker.snapshot())),
-            bulkhead: instance.blueprint.has_bulkhead.then(|| instance.bulkhead.snapshot()),
-            budget_left: instance.retry.budget().map(|budget| budget.available()),
+                .then(|| BreakerSnapshot::of(&state.breaker.snapshot())),
+            bulkhead: state.resolved.has_bulkhead.then(|| state.bulkhead.snapshot()),
+            budget_left: state.core.budget.as_ref().map(|budget| budget.available()),
         });
         let mut keys: Vec<_> = snapshots.collect();
         keys.sort_by(|a, b| a.key.cmp(&b.key));

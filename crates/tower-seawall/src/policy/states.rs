@@ -3,78 +3,78 @@
 use std::sync::Arc;
 
 use super::{
-    blueprint::{Blueprint, Instance},
-    monitor::{Monitor, Watch},
+    monitor::{KeyObserver, Monitor},
+    resolved::{KeyState, Resolved},
 };
 use crate::{
     breaker::State,
-    event::Level,
-    plumbing::keyed::{Factory, Key, KeyLimits, Keyed},
+    keyed::{Factory, Key, KeyLimits, Keyed},
+    plumbing::Shared,
+    rate_limit::Quota,
 };
 
 /// It lasts across reloads for as long as the policy's name does.
 #[derive(Debug)]
 pub(super) struct States {
-    pub(super) keyed: Keyed<Maker>,
+    pub(super) keyed: Keyed<KeyFactory>,
     pub(super) monitor: Arc<Monitor>,
 }
 
-pub(super) struct Maker {
-    blueprint: Arc<Blueprint>,
+pub(super) struct KeyFactory {
+    resolved: Arc<Resolved>,
     monitor: Arc<Monitor>,
 }
 
-impl Factory for Maker {
-    type State = Instance;
+impl Factory for KeyFactory {
+    type State = Shared<KeyState>;
 
-    fn limits(&self, unkeyed: &Instance) -> Option<KeyLimits> {
+    fn limits(&self, unkeyed: &Shared<KeyState>) -> Option<KeyLimits> {
         // Someone who has forced a policy's breakers means the keys that are yet to come too.
-        self.blueprint.keys.filter(|_| !unkeyed.breaker.peek().forced)
+        self.resolved.keys.filter(|_| !unkeyed.breaker.peek().forced)
     }
 
-    fn make(&self, key: Option<Key>) -> Instance {
-        self.blueprint.instantiate(Watch::new(&self.monitor, key))
+    fn make(&self, key: Option<Key>) -> Shared<KeyState> {
+        self.resolved.instantiate(KeyObserver::new(&self.monitor, key))
     }
 
-    fn must_stay(instance: &Instance, is_idle: bool) -> bool {
-        let (slots, breaker) = (instance.bulkhead.snapshot(), instance.breaker.peek());
+    fn must_stay(state: &Shared<KeyState>, is_idle: bool) -> bool {
+        let (slots, breaker) = (state.bulkhead.snapshot(), state.breaker.peek());
         let is_tripped =
             breaker.state == State::Open || (breaker.state == State::HalfOpen && !is_idle);
-        let is_limiting = instance.bucket.as_ref().is_some_and(|bucket| bucket.is_in_use());
+        let is_limiting = state.quota.as_deref().is_some_and(Quota::is_in_use);
         slots.in_flight + slots.queued > 0 || is_tripped || breaker.forced || is_limiting
     }
 }
 
 impl States {
-    pub(super) fn new(blueprint: Arc<Blueprint>, monitor: Arc<Monitor>) -> Self {
-        let keyed = Keyed::new(Maker { blueprint, monitor: monitor.clone() });
-        if let Some(budget) = keyed.unkeyed().retry.budget() {
-            monitor.level(Level::BudgetLeft(budget.available()));
-        }
+    pub(super) fn new(resolved: Arc<Resolved>, monitor: Arc<Monitor>) -> Self {
+        let keyed = Keyed::new(KeyFactory { resolved, monitor: monitor.clone() });
+        keyed.unkeyed().core.gauge_budget();
         Self { keyed, monitor }
     }
 
     /// Gives every key the new settings, and keeps its state. It calls no listener, and wakes no call.
-    pub(super) fn reconfigure(&self, blueprint: &Arc<Blueprint>) {
-        let maker = Maker { blueprint: blueprint.clone(), monitor: self.monitor.clone() };
-        self.keyed.refit(maker, blueprint.keys.is_some(), |old| blueprint.take_over(old));
+    pub(super) fn reconfigure(&self, resolved: &Arc<Resolved>) {
+        let factory = KeyFactory { resolved: resolved.clone(), monitor: self.monitor.clone() };
+        self.keyed.replace_all(factory, resolved.keys.is_some(), |old| resolved.take_over(old));
     }
 
     /// Does what [`reconfigure`](Self::reconfigure) left until no lock is held.
     pub(super) fn announce(&self) {
-        for (_, instance) in self.all() {
-            instance.breaker.state();
-            instance.bulkhead.serve_queue();
+        for (_, state) in self.all() {
+            state.breaker.state();
+            state.bulkhead.serve_queue();
+            state.quota.iter().for_each(|quota| quota.wake_queue());
         }
     }
 
     /// The state of the calls that have no key.
-    pub(super) fn unkeyed(&self) -> Instance {
+    pub(super) fn unkeyed(&self) -> Shared<KeyState> {
         self.keyed.unkeyed()
     }
 
     /// The state of every key, starting with the calls that have none.
-    pub(super) fn all(&self) -> Vec<(Option<Key>, Instance)> {
+    pub(super) fn all(&self) -> Vec<(Option<Key>, Shared<KeyState>)> {
         self.keyed.all()
     }
 }

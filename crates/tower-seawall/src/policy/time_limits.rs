@@ -2,16 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    FormRequest,
-    blueprint::{Blueprint, Side, TimeLimit},
-    measure::Family,
-};
+use super::resolved::{Resolved, Side, TimeLimit};
 use crate::{
-    TimeoutLayer,
-    context::Limits,
-    plumbing::clock::Moment,
-    timeout::{Restarts, Upload},
+    attempt::Timeline,
+    clock::Moment,
+    context::Deadlines,
+    protocol::{Family, Repeat, Restarts, Upload},
+    timeout::TimeoutGate,
 };
 
 /// The progress of a body that is in memory cannot be seen, so the default limits allow it this pace.
@@ -20,42 +17,35 @@ const SLOW_UPLOAD_BYTES_PER_SECOND: usize = 256 * 1024;
 /// 250 bytes a second. Or callers who trickle their uploads could hold a server's slots for ever.
 const SERVERS_TIME_FOR_A_BYTE: Duration = Duration::from_millis(4);
 
-/// The total timeout. It needs no timer of its own, since each layer inside stops at the context's
-/// deadline.
-pub(super) struct Total {
-    pub(super) limits: Limits,
-    pub(super) upload: Option<Arc<Upload>>,
-}
-
-/// The attempt's timeout, and the total.
+/// The gate that enforces them, and the first attempt's timeline.
 #[inline(always)]
-pub(super) fn time_limits<P: FormRequest<Req>, Req>(
-    blueprint: &Blueprint,
+pub(super) fn time_limits<P: Repeat<Req>, Req>(
+    resolved: &Resolved,
     protocol: &P,
     request: &mut Req,
-    now: Moment,
-) -> (TimeoutLayer<P>, Total) {
-    let mut attempt = blueprint.attempt_for(|| protocol.is_idempotent(request));
-    let mut total = blueprint.total;
+) -> (TimeoutGate, Timeline) {
+    let (now, stated) = (Moment::now(), protocol.time_left(request));
+    let mut attempt = resolved.attempt_for(|| protocol.is_idempotent(request));
+    let mut total = resolved.total;
     // A remote caller can only shorten our limits, and a deadline in the request may be a copy of theirs.
-    let stated = || protocol.time_left(request).filter(|_| Limits::current().remote.is_never());
-    if let Some(own) = protocol.own_timeout(request).or_else(stated)
-        && !blueprint.is_server()
+    let own_deadline = || stated.filter(|_| Deadlines::current().remote.is_never());
+    if let Some(own) = protocol.own_timeout(request).or_else(own_deadline)
+        && !resolved.is_server()
     {
         attempt = attempt.map(|attempt| attempt.at_least(own));
-        total = total
-            .map(|total| total.at_least(own.saturating_mul(blueprint.retry.plan.max_attempts)));
+        total =
+            total.map(|total| total.at_least(own.saturating_mul(resolved.retry.plan.max_attempts)));
     }
 
     let mut upload = None;
-    let in_memory = P::watch_upload(request, || {
+    let in_memory = protocol.watch_upload(request, |repeatable_bytes| {
         let if_default =
             |limit: Option<TimeLimit>| Some(limit.filter(|it| it.is_default)?.limit.into());
-        let is_http_server = blueprint.side == Side::Server && P::FAMILY == Family::Http;
+        let is_http_server = resolved.side == Side::Server && P::FAMILY == Family::Http;
         let restarts = Restarts {
             attempt: if_default(attempt),
             total: if_default(total),
-            repeatable_bytes: total.map_or(usize::MAX, |_| protocol.replay_bytes()),
+            repeatable_bytes: total.map_or(usize::MAX, |_| repeatable_bytes),
             pace: is_http_server.then_some((now, SERVERS_TIME_FOR_A_BYTE)),
         };
         upload.insert(Arc::new(Upload::new(restarts))).clone()
@@ -65,10 +55,8 @@ pub(super) fn time_limits<P: FormRequest<Req>, Req>(
         if is_default { limit.saturating_add(allowance) } else { limit }
     };
 
-    let mut timeout =
-        TimeoutLayer::with_defaults(protocol.clone(), attempt.map_or(Duration::MAX, length));
-    (timeout.idle, timeout.upload) = (blueprint.idle, upload.clone());
-    let limits =
-        Limits { head: now + total.map(length), whole: now + blueprint.deadline, ..Limits::NONE };
-    (timeout, Total { limits, upload })
+    let mut timeline = Timeline::new(now, (now + stated).min(now + resolved.deadline));
+    timeline.total = now + total.map(length);
+    let idle = resolved.idle.for_request(protocol.own_timeout(request));
+    (TimeoutGate { attempt: attempt.map(length).into(), idle, upload }, timeline)
 }

@@ -4,15 +4,12 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use tower_layer::Layer;
 
-use super::{Rate, RateLimit, bucket::Bucket};
+use super::{Quota, Rate, RateLimit};
 use crate::{
     OnError, Standard,
     event::{Reporter, reporter_setters},
-    plumbing::{
-        Shared,
-        keyed::{Factory, Key, KeyLimits, Keyed},
-        opaque_debug,
-    },
+    keyed::{Factory, Key, KeyLimits, Keyed},
+    plumbing::{Shared, opaque_debug},
     protocol::Protocol,
     setting::{Checked, or_panic},
 };
@@ -25,14 +22,14 @@ pub struct RateLimitLayer<P = OnError, W = Standard, K = Standard> {
     pub(super) protocol: P,
     pub(super) cost: W,
     pub(super) key: K,
-    pub(super) buckets: Shared<Buckets>,
+    pub(super) quotas: Shared<Quotas>,
 }
 
 opaque_debug!(RateLimitLayer<P, W, K>);
 
 #[derive(Debug)]
-pub(super) struct Buckets {
-    pub(super) unkeyed: Arc<Bucket>,
+pub(super) struct Quotas {
+    pub(super) unkeyed: Arc<Quota>,
     pub(super) keyed: Keyed<Settings>,
 }
 
@@ -44,18 +41,18 @@ pub(super) struct Settings {
 }
 
 impl Factory for Settings {
-    type State = Arc<Bucket>;
+    type State = Arc<Quota>;
 
-    fn limits(&self, _: &Arc<Bucket>) -> Option<KeyLimits> {
+    fn limits(&self, _: &Arc<Quota>) -> Option<KeyLimits> {
         Some(self.keys)
     }
 
-    fn make(&self, _: Option<Key>) -> Arc<Bucket> {
-        Bucket::new(self.rate, self.reporter.clone())
+    fn make(&self, _: Option<Key>) -> Arc<Quota> {
+        Quota::new(self.rate, self.reporter.clone())
     }
 
-    fn must_stay(bucket: &Arc<Bucket>, _is_idle: bool) -> bool {
-        bucket.is_in_use()
+    fn must_stay(quota: &Arc<Quota>, _is_idle: bool) -> bool {
+        quota.is_in_use()
     }
 }
 
@@ -139,24 +136,7 @@ impl<P, W, K> RateLimitBuilder<P, W, K> {
         settings.rate.check()?;
         settings.keys.check()?;
         let keyed = Keyed::new(settings);
-        let buckets = Shared::new(Buckets { unkeyed: keyed.unkeyed(), keyed });
-        Ok(RateLimitLayer { protocol, cost, key, buckets })
-    }
-}
-
-/// A cost for each request, or its absence.
-pub trait Cost<Req> {
-    fn of(&self, request: &Req) -> u32;
-}
-
-impl<Req> Cost<Req> for Standard {
-    fn of(&self, _: &Req) -> u32 {
-        1
-    }
-}
-
-impl<Req, F: Fn(&Req) -> u32> Cost<Req> for F {
-    fn of(&self, request: &Req) -> u32 {
-        self(request)
+        let quotas = Shared::new(Quotas { unkeyed: keyed.unkeyed(), keyed });
+        Ok(RateLimitLayer { protocol, cost, key, quotas })
     }
 }

@@ -17,21 +17,18 @@
 //! Unlike `tower::limit::RateLimit`, it is `Clone`, and its clones share one quota. A call that finds
 //! too few tokens is rejected with the time to wait, unless the [`Rate`] lets it wait its turn.
 //!
-//! The limiter is [governor](https://docs.rs/governor), on tokio's clock. Its state is per process.
+//! An attempt pays when it is sent, so one that a layer further in refuses costs nothing. State is kept
+//! per process.
 
-mod bucket;
-mod future;
 mod layer;
-#[cfg(feature = "policy")]
-mod metered;
+mod ledger;
+mod quota;
 mod rate;
 mod service;
 
-#[cfg(feature = "policy")]
-pub(crate) use self::{bucket::Bucket, layer::Cost, metered::Metered};
+pub(crate) use self::quota::{Charge, Quota};
 pub use self::{
-    future::ResponseFuture,
     layer::{RateLimitBuilder, RateLimitLayer},
     rate::Rate,
-    service::RateLimit,
+    service::{RateLimit, ResponseFuture},
 };

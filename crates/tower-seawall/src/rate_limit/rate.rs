@@ -13,15 +13,15 @@ use crate::{
 pub struct Rate {
     pub(crate) tokens: u32,
     pub(crate) per: Duration,
-    pub(crate) burst: u32,
+    pub(crate) burst: Option<u32>,
     pub(crate) max_wait: Duration,
     pub(crate) longest_pause: Duration,
 }
 
 impl Rate {
-    /// `tokens` for each `per`, arriving evenly. A request costs one, unless you say more.
+    /// At most `tokens` in any `per`. A request costs one, unless you say more.
     pub fn new(tokens: u32, per: Duration) -> Self {
-        Self { tokens, per, burst: tokens, max_wait: Duration::ZERO, longest_pause: Duration::ZERO }
+        Self { tokens, per, burst: None, max_wait: Duration::ZERO, longest_pause: Duration::ZERO }
     }
 
     /// `tokens` for each second.
@@ -29,13 +29,13 @@ impl Rate {
         Self::new(tokens, Duration::from_secs(1))
     }
 
-    /// The most tokens that can be saved up, and so the most that one request may cost. By default
-    /// it is one period's.
+    /// Makes the tokens arrive evenly, with at most `burst` saved up, as in a token bucket. A period
+    /// can then see that many more than its rate, and no request may cost more.
     ///
     /// Timers tick in milliseconds, so for waiting calls to reach the rate, allow at least a
     /// millisecond's tokens.
     pub fn burst(self, burst: u32) -> Self {
-        Self { burst, ..self }
+        Self { burst: Some(burst), ..self }
     }
 
     /// Lets a call wait this long for its tokens, first in first out. One that would have to wait
@@ -50,23 +50,27 @@ impl Rate {
         Self { longest_pause: longest, ..self }
     }
 
-    /// The time between tokens, rounded up so that the rate is never exceeded.
-    pub(super) fn interval(self) -> Duration {
-        Duration::from_nanos(
-            self.per.as_nanos().div_ceil(self.tokens.into()).try_into().unwrap_or(u64::MAX),
-        )
+    /// The most tokens that can be spent at once.
+    pub(crate) fn capacity(self) -> u32 {
+        self.burst.unwrap_or(self.tokens)
+    }
+
+    /// How long `tokens` take to arrive, rounded up so that the rate is never exceeded.
+    pub(super) fn time_for(self, tokens: u64) -> Duration {
+        let each = (self.per.as_nanos() as u64).div_ceil(self.tokens.into());
+        Duration::from_nanos(each.saturating_mul(tokens))
     }
 
     pub(crate) fn check(self) -> Checked {
         require_count("rate_limit.rate", self.tokens as usize, 100)?;
         require_time("rate_limit.per", self.per)?;
-        require_count("rate_limit.burst", self.burst as usize, 10)?;
+        require_count("rate_limit.burst", self.capacity() as usize, 10)?;
         require(self.per <= FOREVER, "rate_limit.per", self.per, "at most 30 years")?;
-        let fills_in = self.interval().saturating_mul(self.burst);
+        let fills_in = self.time_for(self.capacity().into());
         require(
             fills_in <= 2 * FOREVER,
             "rate_limit.burst",
-            self.burst,
+            self.capacity(),
             "what the rate brings in 30 years, or less",
         )
     }

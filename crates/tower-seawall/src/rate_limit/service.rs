@@ -1,16 +1,21 @@
 //! The rate limit service.
 
-use std::task::{Context, Poll};
+use std::{
+    borrow::Cow,
+    pin::Pin,
+    task::{Context, Poll},
+};
 
+use pin_project::pin_project;
 use tower_service::Service;
 
-use super::{RateLimitLayer, ResponseFuture, layer::Cost};
+use super::{Charge, RateLimitLayer};
 use crate::{
     BoxError, Error, OnError, Standard,
-    plumbing::{
-        inner_accessors,
-        keyed::{Key, KeyBy},
-    },
+    attempt::{self, Attempt, Timeline},
+    closure::{Extract, NameBy},
+    keyed::Key,
+    plumbing::{inner_accessors, opaque_debug},
     protocol::{Classify, Inspect},
 };
 
@@ -27,8 +32,8 @@ impl<S, P, W, K, Req> Service<Req> for RateLimit<S, P, W, K>
 where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Inspect<Req> + Classify<S::Response>,
-    W: Cost<Req>,
-    K: KeyBy<Req>,
+    W: Extract<Req, u32>,
+    K: NameBy<Req, Cow<'static, str>>,
 {
     type Response = S::Response;
     type Error = Error;
@@ -39,10 +44,31 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let RateLimitLayer { protocol, cost, key, buckets } = &self.layer;
-        let own = |key| buckets.keyed.get(Key(key, None), &buckets.keyed.guard()).into_owned();
-        let keyed = key.key(&request).map(own);
-        let charge = (keyed.as_ref().unwrap_or(&buckets.unkeyed), cost.of(&request));
-        ResponseFuture::new(&mut self.inner, request, protocol, Some(charge))
+        let RateLimitLayer { protocol, cost, key, quotas } = &self.layer;
+        let own = |key| quotas.keyed.get(Key(key, None), &quotas.keyed.guard()).into_owned();
+        let quota = key.name(&request).map_or_else(|| quotas.unkeyed.clone(), own);
+        let charge = Cow::Owned(Charge { quota, cost: cost.extract(&request).unwrap_or(1).into() });
+        let timeline = Timeline::of(&request, protocol);
+        let attempt = Attempt::start(&mut self.inner, request, protocol, Some(charge), timeline);
+        ResponseFuture(attempt::ResponseFuture { attempt, protocol: protocol.clone() })
+    }
+}
+
+/// The future of [`RateLimit`]. It holds nothing past the head, so the response keeps its type.
+#[pin_project]
+#[must_use = "futures do nothing unless awaited"]
+pub struct ResponseFuture<S, P, Req, F>(#[pin] attempt::ResponseFuture<S, P, Req, F, Charge>);
+
+opaque_debug!(ResponseFuture<S, P, Req, F>);
+
+impl<S, P, Req> Future for ResponseFuture<S, P, Req, S::Future>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static>,
+    P: Inspect<Req> + Classify<S::Response>,
+{
+    type Output = Result<S::Response, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().0.poll_head(cx)
     }
 }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use rand::SeedableRng;
 use tower_layer::Layer;
 
-use super::{Backoff, Budget, BudgetBuilder, Retry, plan::Plan, standby::Supply};
+use super::{Backoff, Budget, BudgetBuilder, Retry};
 use crate::{
     OnError,
-    event::{Level, Reporter, reporter_setters},
-    plumbing::{self, Mutex, Random, Shared, lock},
+    driver::{Core, Plan},
+    event::{Reporter, reporter_setters},
+    plumbing::{self, Mutex, Shared},
     protocol::Protocol,
     setting::{Checked, require_count},
 };
@@ -23,41 +23,7 @@ pub(crate) const DEFAULT_MAX_HINT: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 pub struct RetryLayer<P = OnError> {
     protocol: P,
-    pub(super) core: Shared<Core>,
-}
-
-#[derive(Debug)]
-pub(super) struct Core {
-    pub(super) plan: Plan,
-    pub(super) reporter: Reporter,
-    /// Shared, since a cloned generator would give every client the same jitter.
-    random: Mutex<Random>,
-}
-
-impl Core {
-    /// A generator for one call, so that a custom backoff runs under no lock.
-    pub(super) fn fork_random(&self) -> Random {
-        lock(&self.random).fork()
-    }
-
-    #[inline]
-    pub(super) fn reward(&self) {
-        if self.plan.budget.as_ref().is_some_and(Budget::reward) {
-            self.gauge_budget();
-        }
-    }
-
-    /// Returns the token of a retry that was never sent.
-    pub(super) fn refund(&self) {
-        self.plan.budget.iter().for_each(Budget::refund);
-        self.gauge_budget();
-    }
-
-    pub(super) fn gauge_budget(&self) {
-        if let Some(budget) = &self.plan.budget {
-            self.reporter.gauge(|| Level::BudgetLeft(budget.available()));
-        }
-    }
+    core: Shared<Core>,
 }
 
 impl RetryLayer {
@@ -70,15 +36,12 @@ impl RetryLayer {
 impl<P: Protocol> RetryLayer<P> {
     /// Starts from the defaults, for the given [protocol](crate::protocol).
     pub fn builder(protocol: P) -> RetryBuilder<P> {
-        let plan = Plan {
-            max_attempts: 3,
-            backoff: Backoff::default(),
-            budget: None,
-            max_hint: DEFAULT_MAX_HINT,
-        };
+        let plan =
+            Plan { max_attempts: 3, backoff: Backoff::default(), max_hint: DEFAULT_MAX_HINT };
         RetryBuilder {
             protocol,
             plan,
+            budget: None,
             own_budget: Some(Budget::builder()),
             reporter: Reporter::default(),
             seed: None,
@@ -91,7 +54,7 @@ impl<P: Protocol> RetryLayer<P> {
 
     /// The budget that this layer draws on, unless it has none.
     pub fn budget(&self) -> Option<&Budget> {
-        self.core.plan.budget.as_ref()
+        self.core.budget.as_ref()
     }
 }
 
@@ -99,7 +62,7 @@ impl<S, P: Clone> Layer<S> for RetryLayer<P> {
     type Service = Retry<S, P>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        Retry { inner, protocol: self.protocol.clone(), supply: Supply::new(self.core.clone()) }
+        Retry::new(inner, self.protocol.clone(), self.core.clone())
     }
 }
 
@@ -109,7 +72,8 @@ impl<S, P: Clone> Layer<S> for RetryLayer<P> {
 pub struct RetryBuilder<P> {
     protocol: P,
     pub(crate) plan: Plan,
-    /// Unless the plan has been given a budget, each layer that is built gets one of its own.
+    pub(crate) budget: Option<Budget>,
+    /// Unless it has been given a budget, each layer that is built gets one of its own.
     pub(crate) own_budget: Option<BudgetBuilder>,
     pub(crate) reporter: Reporter,
     seed: Option<u64>,
@@ -130,7 +94,7 @@ impl<P> RetryBuilder<P> {
 
     /// The budget to draw on, which other layers may share. `None` lets an outage multiply the load.
     pub fn budget(mut self, budget: impl Into<Option<Budget>>) -> Self {
-        (self.plan.budget, self.own_budget) = (budget.into(), None);
+        (self.budget, self.own_budget) = (budget.into(), None);
         self
     }
 
@@ -151,31 +115,19 @@ impl<P> RetryBuilder<P> {
 
     /// Makes the layer, or names the setting that is wrong.
     pub fn build(self) -> Checked<RetryLayer<P>> {
-        let Self { protocol, mut plan, own_budget, reporter, seed } = self;
-        plan.budget = own_budget.map(BudgetBuilder::build).transpose()?.or(plan.budget);
-        require_count("retry.max_attempts", plan.max_attempts as usize, 3)?;
-        plan.backoff.check()?;
-        let random = Mutex::new(plumbing::random(seed));
-        Ok(RetryLayer { protocol, core: Shared::new(Core { plan, reporter, random }) })
+        let core = Shared::new(self.core(None)?);
+        Ok(RetryLayer { protocol: self.protocol, core })
     }
-}
 
-#[cfg(feature = "policy")]
-impl<P> RetryBuilder<P> {
-    /// Makes the layer that replaces `old`, with the tokens that it has left.
-    pub(crate) fn rebuild(self, old: &RetryLayer<P>) -> Checked<RetryLayer<P>> {
-        match (self.own_budget, old.core.plan.budget.as_ref()) {
-            (Some(settings), Some(old)) => self.budget(settings.rebuild(old)?).build(),
-            _ => self.build(),
-        }
-    }
-}
-
-#[cfg(feature = "policy")]
-impl RetryLayer {
-    /// The same settings and budget, for another protocol.
-    #[inline]
-    pub(crate) fn wrap<S, P>(&self, inner: S, protocol: P) -> Retry<S, P> {
-        Retry { inner, protocol, supply: Supply::new(self.core.clone()) }
+    /// The state for these settings. A budget of its own is as far from full as the `old` one.
+    pub(crate) fn core(&self, old: Option<&Budget>) -> Checked<Core> {
+        let own =
+            self.own_budget.map(|own| old.map_or_else(|| own.build(), |old| own.rebuild(old)));
+        let budget = own.transpose()?.or(self.budget.clone());
+        require_count("retry.max_attempts", self.plan.max_attempts as usize, 3)?;
+        self.plan.backoff.check()?;
+        let (plan, reporter) = (Some(self.plan.clone()), self.reporter.clone());
+        let random = Mutex::new(plumbing::random(self.seed));
+        Ok(Core { plan, hedging: None, budget, earns: true, reporter, random })
     }
 }

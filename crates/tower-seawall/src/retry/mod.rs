@@ -21,21 +21,8 @@
 //! A call's retries go to a clone of the inner service that may date from before the call. State that
 //! they must share with the first attempt, such as the endpoint to try next, belongs behind an `Arc`.
 
-mod backoff;
-#[cfg(feature = "config")]
-mod describe;
-mod future;
 mod layer;
-mod plan;
-mod service;
-mod standby;
 
-pub use self::{
-    backoff::{Backoff, Jitter},
-    future::ResponseFuture,
-    layer::{RetryBuilder, RetryLayer},
-    service::Retry,
-};
-#[cfg(feature = "policy")]
-pub(crate) use self::{layer::DEFAULT_MAX_HINT, service::CallOnce};
-pub use crate::budget::{Budget, BudgetBuilder};
+pub(crate) use self::layer::DEFAULT_MAX_HINT;
+pub use self::layer::{RetryBuilder, RetryLayer};
+pub use crate::driver::{Backoff, Budget, BudgetBuilder, Jitter, ResponseFuture, Retry};

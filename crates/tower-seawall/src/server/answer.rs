@@ -8,11 +8,12 @@ use super::{
 };
 use crate::{
     Error,
+    attempt::Permit,
     http::{GaveUp, ResponseBody},
-    timeout::BodyWatch,
+    timeout::TimeoutGate,
 };
 
-type Handled<B, P> = Response<ResponseBody<B, P, BodyWatch>>;
+type Handled<B, P> = Response<ResponseBody<B, P, Permit<TimeoutGate>>>;
 
 impl<P: Respond> ServerLayer<P> {
     #[inline(always)]

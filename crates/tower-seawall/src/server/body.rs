@@ -11,7 +11,10 @@ use http_body_util::Full;
 use pin_project::pin_project;
 
 use super::{Respond, respond::log};
-use crate::{BoxError, Error, http::ResponseBody, plumbing::opaque_debug, timeout::BodyWatch};
+use crate::{
+    BoxError, Error, attempt::Permit, http::ResponseBody, plumbing::opaque_debug,
+    timeout::TimeoutGate,
+};
 
 /// The handler's body, under the caller's deadline, or else the body of a failure.
 #[pin_project]
@@ -21,13 +24,13 @@ opaque_debug!(ServerBody<B, P>);
 
 #[pin_project(project = Projection)]
 enum Kind<B, P> {
-    Passed(#[pin] ResponseBody<B, P, BodyWatch>),
+    Passed(#[pin] ResponseBody<B, P, Permit<TimeoutGate>>),
     Own(#[pin] Full<Bytes>),
 }
 
 impl<B, P> ServerBody<B, P> {
     #[inline(always)]
-    pub(super) fn passed(body: ResponseBody<B, P, BodyWatch>) -> Self {
+    pub(super) fn passed(body: ResponseBody<B, P, Permit<TimeoutGate>>) -> Self {
         Self(Kind::Passed(body))
     }
 

@@ -1,6 +1,7 @@
 //! One request to a server.
 
 use std::{
+    borrow::Cow,
     convert::Infallible,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -16,11 +17,13 @@ use tower_service::Service;
 use super::{Respond, Server, ServerBody, ServerLayer};
 use crate::{
     BoxError,
-    context::{Limits, Mark},
+    attempt::{self, Attempt, Permit, Timeline},
+    clock::{Moment, Span},
+    context::{Deadlines, Signal, Signals},
     http::ResponseBody,
-    plumbing::{clock::Moment, opaque_debug},
+    plumbing::opaque_debug,
     protocol::{Classify, Inspect},
-    timeout::{self, BodyWatch, Idle},
+    timeout::{Idle, TimeoutGate},
 };
 
 /// The future of [`Server`].
@@ -29,10 +32,11 @@ use crate::{
 pub struct ResponseFuture<S, P, Req, F> {
     /// The handler, under the caller's deadline.
     #[pin]
-    work: timeout::ResponseFuture<S, P, Req, F>,
+    work: attempt::ResponseFuture<S, P, Req, F, TimeoutGate>,
     /// The answer to a malformed deadline, in which case the handler is not called.
     refusal: Option<Box<Response<Bytes>>>,
-    mark: Mark,
+    deadlines: Deadlines,
+    signals: Signals,
     layer: ServerLayer<P>,
 }
 
@@ -44,20 +48,30 @@ where
     P: Respond + Inspect<Request<In>>,
 {
     pub(super) fn new(Server { inner, layer }: &mut Server<S, P>, request: Request<In>) -> Self {
-        let (layer, mut mark) = (layer.clone(), Mark::CLEAR);
+        let (layer, mut signals) = (layer.clone(), Signals::NONE);
         let (left, refusal) = match layer.protocol.callers_time(request.headers()) {
             Ok(left) => (left, None),
             // With no time left, the handler is never called.
             Err(header) => (Some(Duration::ZERO), Some(Box::new(layer.protocol.malformed(header)))),
         };
-        let (protocol, idle) = (layer.protocol.clone(), Idle::set(None));
-        let now = Moment::now();
-        let limits = Limits { remote: now + left, ..Limits::NONE };
-        let work = {
-            let _guard = mark.enter();
-            timeout::ResponseFuture::new(inner, request, protocol, limits, idle, None, now)
+        let (protocol, now) = (layer.protocol.clone(), Moment::now());
+        let deadlines = Deadlines { remote: now + left, ..Deadlines::NONE };
+        let gate = Cow::Owned(TimeoutGate {
+            attempt: Span::UNLIMITED,
+            idle: Idle::set(None),
+            upload: None,
+        });
+        let attempt = {
+            let _context = (deadlines.enter(), signals.enter());
+            Attempt::start(inner, request, &protocol, Some(gate), Timeline::new(now, Moment::NEVER))
         };
-        Self { work, refusal, mark, layer }
+        Self {
+            work: attempt::ResponseFuture { attempt, protocol },
+            refusal,
+            deadlines,
+            signals,
+            layer,
+        }
     }
 }
 
@@ -66,7 +80,10 @@ where
     S: Service<Req, Response = Response<Out>, Error: Into<BoxError> + 'static>,
     Out: Body,
     P: Respond + Inspect<Req>,
-    P: Classify<Response<Out>, Held<BodyWatch> = Response<ResponseBody<Out, P, BodyWatch>>>,
+    P: Classify<
+            Response<Out>,
+            Held<Permit<TimeoutGate>> = Response<ResponseBody<Out, P, Permit<TimeoutGate>>>,
+        >,
 {
     type Output = Result<Response<ServerBody<Out, P>>, Infallible>;
 
@@ -76,10 +93,10 @@ where
             return Poll::Ready(Ok(refusal.map(ServerBody::own)));
         }
         let poll = {
-            let _guard = this.mark.enter();
+            let _context = (this.deadlines.enter(), this.signals.enter());
             this.work.poll(cx)
         };
-        let (layer, is_marked) = (&*this.layer, this.mark.is_set());
+        let (layer, is_marked) = (&*this.layer, this.signals.has(Signal::GaveUp));
         // Only an extension can carry a handler's error, or say that a layer gave up.
         let is_plain =
             matches!(&poll, Poll::Ready(Ok(response)) if response.extensions().is_empty());

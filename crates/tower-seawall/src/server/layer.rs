@@ -15,10 +15,11 @@ use tower_service::Service;
 use super::{Respond, ResponseFuture, ServerBody};
 use crate::{
     BoxError, Error,
+    attempt::Permit,
     http::ResponseBody,
     plumbing::{inner_accessors, opaque_debug},
     protocol::{Classify, Inspect},
-    timeout::BodyWatch,
+    timeout::TimeoutGate,
 };
 
 type Responder = dyn Fn(&Error) -> Option<Response<Bytes>> + Send + Sync;
@@ -87,7 +88,10 @@ where
     S: Service<Request<In>, Response = Response<Out>, Error: Into<BoxError> + 'static> + Clone,
     Out: Body,
     P: Respond + Inspect<Request<In>>,
-    P: Classify<Response<Out>, Held<BodyWatch> = Response<ResponseBody<Out, P, BodyWatch>>>,
+    P: Classify<
+            Response<Out>,
+            Held<Permit<TimeoutGate>> = Response<ResponseBody<Out, P, Permit<TimeoutGate>>>,
+        >,
 {
     type Response = Response<ServerBody<Out, P>>;
     type Error = Infallible;

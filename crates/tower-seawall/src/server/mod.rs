@@ -47,9 +47,9 @@ mod http;
 mod layer;
 mod respond;
 
-use self::respond::Respond;
 pub use self::{
     body::ServerBody,
     future::ResponseFuture,
     layer::{Server, ServerLayer},
+    respond::Respond,
 };

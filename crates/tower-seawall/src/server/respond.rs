@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Response, response};
 
-use crate::{Error, ErrorKind, http::Wire};
+use crate::{Error, ErrorKind, http::OverHttp};
 
 /// A protocol that a [`ServerLayer`](crate::ServerLayer) can answer in.
-pub trait Respond: Wire {
+pub trait Respond: OverHttp {
     /// The time that the caller allows. The error is the name of a malformed header.
     fn callers_time(&self, headers: &HeaderMap) -> Result<Option<Duration>, &HeaderName>;
 
@@ -34,7 +34,7 @@ pub(super) struct Cause(pub(super) Arc<Error>);
 /// All that a remote caller learns of an error. It needs no escaping in JSON or in a header.
 pub(super) fn public_message(kind: ErrorKind) -> &'static str {
     match kind {
-        ErrorKind::CircuitOpen => "the service is unavailable for now",
+        ErrorKind::CircuitOpen | ErrorKind::Refused => "the service is unavailable for now",
         ErrorKind::BulkheadFull => "the service has too many calls in flight",
         ErrorKind::RateLimited => "the rate limit has been reached",
         ErrorKind::LoopDetected => "the same call keeps failing in the same way",
@@ -59,6 +59,6 @@ pub(super) fn log(error: &Error) {
 pub(super) fn note_handlers(error: &Error) {
     log(error);
     if error.gave_up() {
-        crate::context::Mark::set_current();
+        crate::context::Signal::GaveUp.raise();
     }
 }

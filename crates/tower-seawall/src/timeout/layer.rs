@@ -1,13 +1,14 @@
 //! The timeout layer and its builder.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tower_layer::Layer;
 
-use super::{Timeout, Upload, watch::Idle};
+use super::{Idle, Timeout};
 use crate::{
     OnError, Standard,
-    plumbing::{clock::Span, opaque_debug},
+    clock::Span,
+    plumbing::opaque_debug,
     protocol::Protocol,
     setting::{Checked, require_time},
 };
@@ -16,11 +17,10 @@ use crate::{
 #[derive(Clone)]
 pub struct TimeoutLayer<P = OnError, F = Standard> {
     pub(super) protocol: P,
-    pub(crate) limit: Span,
+    pub(super) limit: Span,
     pub(super) per_request: F,
-    pub(crate) idle: Idle,
-    pub(super) deadline: Span,
-    pub(crate) upload: Option<Arc<Upload>>,
+    pub(super) idle: Idle,
+    pub(super) deadline: Option<Duration>,
 }
 
 opaque_debug!(TimeoutLayer<P, F>);
@@ -44,16 +44,8 @@ impl<P: Protocol> TimeoutLayer<P> {
             limit: limit.into(),
             per_request: Standard,
             idle: Idle::DEFAULT,
-            deadline: Span::UNLIMITED,
-            upload: None,
+            deadline: None,
         }
-    }
-}
-
-impl<P, F> TimeoutLayer<P, F> {
-    #[inline(always)]
-    pub(crate) fn wrap<S>(self, inner: S) -> Timeout<S, P, F> {
-        Timeout { inner, layer: self }
     }
 }
 
@@ -61,7 +53,7 @@ impl<S, P: Clone, F: Clone> Layer<S> for TimeoutLayer<P, F> {
     type Service = Timeout<S, P, F>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        self.clone().wrap(inner)
+        Timeout { inner, layer: self.clone() }
     }
 }
 
@@ -76,8 +68,8 @@ impl<P, F> TimeoutBuilder<P, F> {
     where
         G: Fn(&Req) -> Option<Duration> + Clone,
     {
-        let TimeoutLayer { protocol, limit, idle, deadline, upload, .. } = self.0;
-        TimeoutBuilder(TimeoutLayer { protocol, limit, per_request, idle, deadline, upload })
+        let TimeoutLayer { protocol, limit, idle, deadline, .. } = self.0;
+        TimeoutBuilder(TimeoutLayer { protocol, limit, per_request, idle, deadline })
     }
 
     /// How long a reader may wait for the next part of a response's body; `None` is for ever.
@@ -92,7 +84,7 @@ impl<P, F> TimeoutBuilder<P, F> {
     /// Gives each call a whole-call deadline, which also cuts its body and is advertised to the
     /// dependency.
     pub fn deadline(mut self, limit: Duration) -> Self {
-        self.0.deadline = limit.into();
+        self.0.deadline = Some(limit);
         self
     }
 
@@ -100,24 +92,7 @@ impl<P, F> TimeoutBuilder<P, F> {
     pub fn build(self) -> Checked<TimeoutLayer<P, F>> {
         require_time("timeout.attempt", self.0.limit.duration())?;
         require_time("timeout.body_idle", self.0.idle.limit.duration())?;
-        require_time("timeout.deadline", self.0.deadline.duration())?;
+        require_time("timeout.deadline", self.0.deadline.unwrap_or(Duration::MAX))?;
         Ok(self.0)
-    }
-}
-
-/// A choice of limit for each request, or its absence.
-pub trait PerRequest<Req> {
-    fn limit(&self, request: &Req) -> Option<Duration>;
-}
-
-impl<Req> PerRequest<Req> for Standard {
-    fn limit(&self, _: &Req) -> Option<Duration> {
-        None
-    }
-}
-
-impl<Req, F: Fn(&Req) -> Option<Duration>> PerRequest<Req> for F {
-    fn limit(&self, request: &Req) -> Option<Duration> {
-        self(request)
     }
 }

@@ -18,20 +18,13 @@
 //! The `http` and `grpc` forms also end a body that has stalled. Only a whole-call deadline cuts a
 //! body that is making progress.
 
-mod future;
+mod gate;
 mod layer;
 mod service;
-mod upload;
-mod watch;
 
-#[cfg(feature = "policy")]
-pub(crate) use self::upload::Restarts;
-pub(crate) use self::upload::Upload;
-#[cfg(any(feature = "http", feature = "policy"))]
-pub(crate) use self::watch::Idle;
+pub(crate) use self::gate::Idle;
 pub use self::{
-    future::ResponseFuture,
+    gate::{Countdown, TimeoutGate},
     layer::{TimeoutBuilder, TimeoutLayer},
     service::Timeout,
-    watch::BodyWatch,
 };

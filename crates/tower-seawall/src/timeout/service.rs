@@ -1,17 +1,18 @@
 //! The timeout service.
 
-use std::task::{Context, Poll};
+use std::{
+    borrow::Cow,
+    task::{Context, Poll},
+};
 
 use tower_service::Service;
 
-use super::{BodyWatch, ResponseFuture, TimeoutLayer, layer::PerRequest};
+use super::{TimeoutGate, TimeoutLayer};
 use crate::{
     BoxError, Error, OnError, Standard,
-    context::Limits,
-    plumbing::{
-        clock::{self, Span},
-        inner_accessors,
-    },
+    attempt::{Attempt, Permit, ResponseFuture, Timeline},
+    closure::Extract,
+    plumbing::inner_accessors,
     protocol::{Classify, Inspect},
 };
 
@@ -28,11 +29,11 @@ impl<S, P, F, Req> Service<Req> for Timeout<S, P, F>
 where
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Inspect<Req> + Classify<S::Response>,
-    F: PerRequest<Req>,
+    F: Extract<Req, Option<std::time::Duration>>,
 {
-    type Response = P::Held<BodyWatch>;
+    type Response = P::Held<Permit<TimeoutGate>>;
     type Error = Error;
-    type Future = ResponseFuture<S, P, Req, S::Future>;
+    type Future = ResponseFuture<S, P, Req, S::Future, TimeoutGate>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -40,22 +41,16 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let TimeoutLayer { protocol, limit, per_request, idle, deadline, upload } = &self.layer;
-        let now = clock::take();
-        let limits = Limits {
-            head: now + per_request.limit(&request).map_or(*limit, Span::from),
-            whole: now + Span::from(protocol.time_left(&request)).min(*deadline),
-            ..Limits::NONE
+        let TimeoutLayer { protocol, limit, per_request, idle, deadline } = &self.layer;
+        let gate = TimeoutGate {
+            attempt: per_request.extract(&request).flatten().map_or(*limit, Into::into),
+            idle: idle.for_request(protocol.own_timeout(&request)),
+            upload: None,
         };
-        let idle = idle.for_request(protocol.own_timeout(&request));
-        ResponseFuture::new(
-            &mut self.inner,
-            request,
-            protocol.clone(),
-            limits,
-            idle,
-            upload.clone(),
-            now,
-        )
+        let mut timeline = Timeline::of(&request, protocol);
+        timeline.limit(*deadline);
+        let attempt =
+            Attempt::start(&mut self.inner, request, protocol, Some(Cow::Owned(gate)), timeline);
+        ResponseFuture { attempt, protocol: protocol.clone() }
     }
 }

@@ -6,12 +6,13 @@ mod scopes;
 mod settings;
 mod store;
 
-#[cfg(feature = "http")]
-pub(crate) use self::rung::{Caller, Remember};
-pub use self::settings::Stale;
-pub(crate) use self::{
+pub use self::{
     key::Key,
-    rung::StaleRung,
+    rung::{Asked, Caller, Identify, Public, Question, Remember, StaleRung},
+    settings::Stale,
+    store::Store,
+};
+pub(crate) use self::{
     scopes::{Read, Scope, Scopes, Write},
-    store::{Kept, Store},
+    store::Kept,
 };

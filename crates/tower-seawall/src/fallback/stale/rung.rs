@@ -21,6 +21,7 @@ use crate::{
     protocol::{Classify, Inspect},
 };
 
+/// A rung that serves the last good answer.
 #[derive(Debug)]
 pub struct StaleRung<C, Q> {
     pub(super) caller: C,
@@ -69,15 +70,19 @@ where
 /// Who may be served an answer.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Caller {
+    /// Every caller.
     Anyone,
+    /// The caller with this key.
     Only(Key),
 }
 
 /// A way to name a request's caller.
 pub trait Identify<Req> {
+    /// `None` if the caller is unknown, and so gets no stale answer.
     fn caller(&self, request: &Req) -> Option<Caller>;
 }
 
+/// Says that every caller may see every answer.
 #[derive(Clone, Copy, Debug)]
 pub struct Public;
 
@@ -99,6 +104,7 @@ impl<Req, K: Hash + Eq + Send + Sync + 'static, F: Fn(&Req) -> Option<K>> Identi
     note = "make them `Clone`, `Hash` and `Eq`, or use `Stale::by`"
 )]
 pub trait Question<Req> {
+    /// What tells this request from others.
     fn key(&self, request: &Req) -> Key;
 }
 

@@ -34,8 +34,10 @@ impl Address {
 
 /// A request whose answer can be looked up.
 pub trait Addressed: RequestHead {
+    /// What it is for.
     fn address(&self) -> Address;
 
+    /// Whether it has a body.
     fn has_body(&self) -> bool;
 }
 
@@ -49,6 +51,7 @@ pub trait Copyable {
     /// The same response, whose body fills `draft` as it is read.
     fn copy_into(self, draft: Draft) -> Self;
 
+    /// A kept response as this type.
     fn rebuild(response: Response<Bytes>) -> Self;
 }
 

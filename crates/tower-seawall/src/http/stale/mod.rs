@@ -16,12 +16,11 @@ use http::{
 use tokio::time::Instant;
 
 pub(super) use self::copy::Copies;
-use self::{
+pub use self::{
     copy::Draft,
     message::{Address, Addressed, Copyable},
-    rules::Fields,
-    stored::Stored,
 };
+use self::{rules::Fields, stored::Stored};
 use super::{Http, ResponseHead, fallback::Replaceable, protocol::is_read};
 use crate::{
     Error, Standard,

@@ -13,13 +13,9 @@ use crate::{
     Policies, Policy,
     breaker::{Cooldown, Trip, Window},
     hedge::Delay,
-    plumbing::keyed::KeyLimits,
-    policy::{
-        InvalidPolicy, Route,
-        blueprint::Side,
-        set::Place,
-        settings::{Limit, Tuning},
-    },
+    keyed::KeyLimits,
+    policy::{InvalidPolicy, Route, resolved::Side, set::Place, settings::Limit},
+    protocol::Tuning,
     rate_limit::Rate,
     retry::{Backoff, Budget, BudgetBuilder},
     setting::{Checked, InvalidSetting},
@@ -168,6 +164,7 @@ impl TimeoutTable {
 impl RetryTable {
     fn apply(self, mut policy: Policy) -> Policy {
         policy.tuning = Tuning {
+            idempotent: None,
             server_errors: self.server_errors.unwrap_or_default(),
             idempotency_key: self.idempotency_key.unwrap_or_default(),
             unprocessed: self.unprocessed.unwrap_or_default(),

@@ -220,7 +220,7 @@ tables! {
         rate: u32,
         /// The period, one second by default.
         per: Time,
-        /// The most tokens that can be saved up. By default it is the rate.
+        /// Makes tokens arrive evenly, and saves up this many. Without it, no period sees more than the rate.
         burst: u32,
         /// How long a call may wait for its tokens. Without this, it is rejected at once.
         max_wait: Switch<Time>,

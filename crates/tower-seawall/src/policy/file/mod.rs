@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 
 pub use self::error::FileError;
 use self::{error::Source, format::PolicyFile};
-use super::{InvalidPolicy, Policies, blueprint::Side};
+use super::{InvalidPolicy, Policies, resolved::Side};
 
 const LARGEST_FILE: u64 = 1024 * 1024;
 

@@ -1,0 +1,222 @@
+//! Gates made of other gates.
+
+use std::{
+    any::Any,
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use super::{End, Gate, Head, Timeline, gate::show_head};
+use crate::{Error, context::Deadlines};
+
+/// Implements every method of `Gate` but `admit` and `end` by passing it on. `$inner` gives the other
+/// gate and its ticket, or `None` if there is none, and `$shared` the same from a `&Ticket`.
+macro_rules! forward_gate {
+    (|$gate:ident, $ticket:ident| $inner:expr, $shared:expr) => {
+        #[inline(always)]
+        fn poll_admitted(
+            &self,
+            ticket: &mut Self::Ticket,
+            timeline: &mut Timeline,
+            cx: &mut Context<'_>,
+        ) -> Poll<Result<(), Error>> {
+            let ($gate, $ticket) = (self, ticket);
+            let Some((gate, ticket)) = $inner else { return Poll::Ready(Ok(())) };
+            gate.poll_admitted(ticket, timeline, cx)
+        }
+
+        #[inline(always)]
+        fn sent(&self, ticket: &mut Self::Ticket, timeline: &mut Timeline) {
+            let ($gate, $ticket) = (self, ticket);
+            let Some((gate, ticket)) = $inner else { return };
+            gate.sent(ticket, timeline);
+        }
+
+        #[inline(always)]
+        fn deadlines(&self, ticket: &Self::Ticket, timeline: &Timeline) -> Deadlines {
+            let ($gate, $ticket) = (self, ticket);
+            let Some((gate, ticket)) = $shared else { return Deadlines::NONE };
+            gate.deadlines(ticket, timeline)
+        }
+
+        #[inline(always)]
+        fn poll_cancel(
+            &self,
+            ticket: &mut Self::Ticket,
+            timeline: &mut Timeline,
+            cx: &mut Context<'_>,
+        ) -> Poll<Error> {
+            let ($gate, $ticket) = (self, ticket);
+            let Some((gate, ticket)) = $inner else { return Poll::Pending };
+            gate.poll_cancel(ticket, timeline, cx)
+        }
+
+        #[inline(always)]
+        fn head(
+            &self,
+            ticket: &mut Self::Ticket,
+            timeline: &mut Timeline,
+            head: &mut Head<'_>,
+        ) -> bool {
+            let ($gate, $ticket) = (self, ticket);
+            let Some((gate, ticket)) = $inner else { return false };
+            gate.head(ticket, timeline, head)
+        }
+
+        #[inline(always)]
+        fn frame(&self, ticket: &mut Self::Ticket, timeline: &mut Timeline) {
+            let ($gate, $ticket) = (self, ticket);
+            let Some((gate, ticket)) = $inner else { return };
+            gate.frame(ticket, timeline);
+        }
+    };
+}
+
+pub(crate) use forward_gate;
+
+/// No gate at all.
+impl Gate for Infallible {
+    type Ticket = Self;
+
+    fn admit(&self, _: &mut Timeline) -> Result<Self, Error> {
+        match *self {}
+    }
+}
+
+/// A gate that is borrowed, or turned off.
+impl<G: Gate + ?Sized> Gate for Option<&G> {
+    type Ticket = Option<G::Ticket>;
+
+    #[inline(always)]
+    fn admit(&self, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
+        self.map(|gate| gate.admit(timeline)).transpose()
+    }
+
+    forward_gate!(|gate, ticket| gate.zip(ticket.as_mut()), gate.zip(ticket.as_ref()));
+
+    #[inline(always)]
+    fn end(&self, ticket: Self::Ticket, timeline: &mut Timeline, end: End) {
+        if let Some((gate, ticket)) = self.zip(ticket) {
+            gate.end(ticket, timeline, end);
+        }
+    }
+}
+
+impl<A: Gate, B: Gate> Gate for (A, B) {
+    /// Each is `None` until its gate has admitted the attempt, and again once it has heard the end.
+    type Ticket = (Option<A::Ticket>, Option<B::Ticket>);
+
+    #[inline(always)]
+    fn admit(&self, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
+        Ok((Some(self.0.admit(timeline)?), None))
+    }
+
+    #[inline(always)]
+    fn poll_admitted(
+        &self,
+        (first, second): &mut Self::Ticket,
+        timeline: &mut Timeline,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        if second.is_none() {
+            ready!(Some(&self.0).poll_admitted(first, timeline, cx))?;
+            *second = Some(self.1.admit(timeline)?);
+        }
+        Some(&self.1).poll_admitted(second, timeline, cx)
+    }
+
+    #[inline(always)]
+    fn sent(&self, (first, second): &mut Self::Ticket, timeline: &mut Timeline) {
+        Some(&self.0).sent(first, timeline);
+        Some(&self.1).sent(second, timeline);
+    }
+
+    #[inline(always)]
+    fn deadlines(&self, (first, second): &Self::Ticket, timeline: &Timeline) -> Deadlines {
+        Some(&self.0).deadlines(first, timeline).and(Some(&self.1).deadlines(second, timeline))
+    }
+
+    #[inline(always)]
+    fn poll_cancel(
+        &self,
+        (first, second): &mut Self::Ticket,
+        timeline: &mut Timeline,
+        cx: &mut Context<'_>,
+    ) -> Poll<Error> {
+        match Some(&self.0).poll_cancel(first, timeline, cx) {
+            Poll::Pending => Some(&self.1).poll_cancel(second, timeline, cx),
+            cancelled => cancelled,
+        }
+    }
+
+    #[inline(always)]
+    fn head(
+        &self,
+        ticket: &mut Self::Ticket,
+        timeline: &mut Timeline,
+        head: &mut Head<'_>,
+    ) -> bool {
+        // The first hears first, so that a breaker trips before a bulkhead lets the next call in.
+        show_head(&self.0, &mut ticket.0, timeline, head)
+            | show_head(&self.1, &mut ticket.1, timeline, head)
+    }
+
+    #[inline(always)]
+    fn frame(&self, (first, second): &mut Self::Ticket, timeline: &mut Timeline) {
+        Some(&self.0).frame(first, timeline);
+        Some(&self.1).frame(second, timeline);
+    }
+
+    #[inline(always)]
+    fn end(&self, (first, second): Self::Ticket, timeline: &mut Timeline, end: End) {
+        Some(&self.0).end(first, timeline, end);
+        Some(&self.1).end(second, timeline, end);
+    }
+}
+
+/// A ticket of any type. One that has no size needs no allocation.
+type AnyTicket = Box<dyn Any + Send + Sync>;
+
+/// A gate of any type.
+#[derive(Clone)]
+pub(crate) struct AnyGate(Arc<dyn Gate<Ticket = AnyTicket> + Send + Sync>);
+
+impl AnyGate {
+    pub(crate) fn new(gate: impl Gate + Send + Sync + 'static) -> Self {
+        Self(Arc::new(BoxTicket(gate)))
+    }
+}
+
+impl Gate for AnyGate {
+    type Ticket = AnyTicket;
+
+    fn admit(&self, timeline: &mut Timeline) -> Result<AnyTicket, Error> {
+        self.0.admit(timeline)
+    }
+
+    forward_gate!(|gate, ticket| Some((&gate.0, ticket)), Some((&gate.0, ticket)));
+
+    fn end(&self, ticket: AnyTicket, timeline: &mut Timeline, end: End) {
+        self.0.end(ticket, timeline, end);
+    }
+}
+
+struct BoxTicket<G>(G);
+
+impl<G: Gate> Gate for BoxTicket<G> {
+    type Ticket = AnyTicket;
+
+    fn admit(&self, timeline: &mut Timeline) -> Result<AnyTicket, Error> {
+        Ok(Box::new(self.0.admit(timeline)?))
+    }
+
+    forward_gate!(
+        |gate, ticket| Some(&gate.0).zip(ticket.downcast_mut()),
+        Some(&gate.0).zip(ticket.downcast_ref())
+    );
+
+    fn end(&self, ticket: AnyTicket, timeline: &mut Timeline, end: End) {
+        self.0.end(*ticket.downcast().expect("it is this gate's own"), timeline, end);
+    }
+}

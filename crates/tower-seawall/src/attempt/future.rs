@@ -1,0 +1,264 @@
+//! One attempt: the wait for its gate, the wait for the service's readiness, and the response.
+
+use std::{
+    borrow::Cow,
+    convert::Infallible,
+    mem,
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+};
+
+use pin_project::pin_project;
+use tower_service::Service;
+
+use super::{Gate, Permit, ServiceType, Timeline};
+use crate::{
+    BoxError, Error,
+    clock::Moment,
+    context::{Deadlines, Progress},
+    protocol::Inspect,
+};
+
+/// Calls an inner service by Tower's rules, from a layer that is always ready.
+///
+/// `F` is always `S::Future`. Here and in every future that holds this, it is a parameter of its own:
+/// given a `Service` bound, the compiler cannot prove the future `Send` when the error is a `BoxError`.
+#[pin_project]
+pub(crate) struct Attempt<S, Req, F, G: Gate> {
+    #[pin]
+    state: State<S, Req, F>,
+    permit: Permit<G>,
+}
+
+/// An attempt that passes no gate.
+pub(crate) type Ungated<S, Req, F> = Attempt<S, Req, F, Infallible>;
+
+#[pin_project(project = Projection, project_replace = Owned)]
+enum State<S, Req, F> {
+    Running(#[pin] F),
+    Waiting(S, Req),
+    Refused(Error),
+    Done,
+}
+
+impl<S, Req, F, G: Gate> Attempt<S, Req, F, G> {
+    /// Readies and calls `service` when first polled.
+    #[inline]
+    pub(crate) fn later(service: S, request: Req) -> Self {
+        Self::unsent(State::Waiting(service, request))
+    }
+
+    /// Fails with `error` when polled.
+    #[inline]
+    pub(crate) fn refused(error: Error) -> Self {
+        Self::unsent(State::Refused(error))
+    }
+
+    #[inline]
+    fn unsent(state: State<S, Req, F>) -> Self {
+        Progress::Queued.report();
+        Self { state, permit: Permit::without_gate(Timeline::new(Moment::NEVER, Moment::NEVER)) }
+    }
+
+    #[inline]
+    pub(crate) fn permit(self: Pin<&mut Self>) -> &mut Permit<G> {
+        self.project().permit
+    }
+
+    /// Drops the request or the service's future.
+    #[inline(never)]
+    pub(crate) fn close(self: Pin<&mut Self>) {
+        let mut this = self.project();
+        // In context, so that a breaker further in sees whose limit the call ran to.
+        let _context = this.permit.deadlines().enter();
+        this.state.set(State::Done);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self.state, State::Done)
+    }
+}
+
+impl<S, Req> Ungated<S, Req, S::Future>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+{
+    #[inline(always)]
+    pub(crate) fn now(service: &mut S, request: Req, protocol: &impl Inspect<Req>) -> Self {
+        Self::start(service, request, protocol, None, Timeline::new(Moment::NEVER, Moment::NEVER))
+    }
+}
+
+impl<S, Req, G: Gate> Attempt<S, Req, S::Future, G>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static>,
+{
+    /// Asks the gate, and calls `service` now if both are ready, as they nearly always are.
+    #[inline(always)]
+    pub(crate) fn start(
+        service: &mut S,
+        mut request: Req,
+        protocol: &impl Inspect<Req>,
+        gate: Option<Cow<'_, G>>,
+        mut timeline: Timeline,
+    ) -> Self
+    where
+        S: Clone,
+        G: Clone,
+    {
+        let mut permit = match gate.map(|gate| (gate.admit(&mut timeline), gate)) {
+            Some((Ok(ticket), gate)) => Permit::new(gate.into_owned(), ticket, timeline),
+            Some((Err(rejection), _)) => return Self::refused(rejection),
+            None => Permit::without_gate(timeline),
+        };
+        let cx = &mut Context::from_waker(Waker::noop());
+        match permit.poll_admitted(cx) {
+            Poll::Ready(Ok(())) => {}
+            Poll::Ready(Err(rejection)) => return Self::refused(rejection),
+            Poll::Pending => {
+                Progress::Queued.report();
+                return Self { state: State::Waiting(service.clone(), request), permit };
+            }
+        }
+        let _context = permit.deadlines().enter();
+        // Before readiness, which may reserve something that only a call gives back.
+        if !advertise_deadline(&mut request, protocol) {
+            return Self::refused(Error::too_late());
+        }
+        permit.enter_service();
+        let state = match service.poll_ready(cx) {
+            Poll::Ready(Ok(())) => {
+                let future = service.call(request);
+                permit.advance(Self::progress_inside());
+                return Self { state: State::Running(future), permit };
+            }
+            Poll::Ready(Err(error)) => {
+                // By Tower's contract, that instance must not be used again.
+                *service = service.clone();
+                State::Refused(Error::new(error).unready())
+            }
+            // The polled instance may hold a place in a queue, so it is the one that waits.
+            Poll::Pending => {
+                let fresh = service.clone();
+                State::Waiting(mem::replace(service, fresh), request)
+            }
+        };
+        permit.advance(Progress::Unready);
+        Self { state, permit }
+    }
+
+    /// How far the service that was just called or polled has got. Only our layers can say.
+    #[inline]
+    fn progress_inside() -> Progress {
+        let reported = Progress::reported();
+        let is_sent = reported == Progress::Sent || !ServiceType::of::<S>().is_layer();
+        if is_sent { Progress::Sent } else { reported }
+    }
+
+    /// Is ready with the response's head or the error. The gate has yet to hear of either.
+    #[inline(always)]
+    pub(crate) fn poll(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        protocol: &impl Inspect<Req>,
+    ) -> Poll<Result<S::Response, Error>> {
+        let was_sent = self.permit.timeline.progress == Progress::Sent;
+        if !was_sent && let Err(error) = self.as_mut().poll_call(cx, protocol) {
+            return Poll::Ready(Err(protocol.explain(error)));
+        }
+        let this = self.as_mut().project();
+        if let Projection::Running(future) = this.state.project() {
+            let _context = this.permit.deadlines().enter();
+            let progress = this.permit.enter_service();
+            let poll = future.poll(cx);
+            this.permit.timeline.progress = progress;
+            if !was_sent {
+                Self::follow(this.permit);
+            }
+            if poll.is_ready() {
+                // In context, since a client's own timeout may be one that we advertised.
+                return poll.map_err(|error| protocol.explain(Error::from_service::<S>(error)));
+            }
+        }
+        let error = ready!(this.permit.poll_cancel(cx));
+        self.close();
+        Poll::Ready(Err(protocol.explain(error)))
+    }
+
+    /// Catches up with a layer further in that was holding the attempt back.
+    #[cold]
+    fn follow(permit: &mut Permit<G>) {
+        match permit.timeline.progress {
+            Progress::Sent => Progress::Sent.report(),
+            progress => {
+                if progress == Progress::Queued {
+                    permit.timeline.restart();
+                }
+                permit.advance(Self::progress_inside());
+            }
+        }
+    }
+
+    /// Calls the service, if it has yet to be called and both it and the gate are ready.
+    #[inline(never)]
+    fn poll_call(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        protocol: &impl Inspect<Req>,
+    ) -> Result<(), Error> {
+        let this = self.project();
+        let (mut state, permit) = (this.state, this.permit);
+        let service = match state.as_mut().project() {
+            Projection::Running(_) => return Ok(()),
+            Projection::Waiting(service, _) => service,
+            _ => {
+                permit.timeline.progress.report();
+                let Owned::Refused(error) = state.project_replace(State::Done) else {
+                    panic!("a response future was polled after it ended")
+                };
+                return Err(error);
+            }
+        };
+        if permit.timeline.progress == Progress::Queued {
+            permit.timeline.restart();
+            let admitted = permit.poll_admitted(cx);
+            Progress::Queued.report();
+            if admitted?.is_pending() {
+                return Ok(());
+            }
+        }
+        let _context = permit.deadlines().enter();
+        permit.enter_service();
+        let readiness = service.poll_ready(cx).map_err(|error| Error::new(error).unready());
+        permit.advance(Progress::Unready);
+        if readiness?.is_pending() {
+            return Ok(());
+        }
+        let Owned::Waiting(mut service, mut request) = state.as_mut().project_replace(State::Done)
+        else {
+            unreachable!("it was waiting")
+        };
+        let is_late = Deadlines::current().earliest().has_passed();
+        if is_late || !advertise_deadline(&mut request, protocol) {
+            return Err(Error::too_late());
+        }
+        permit.enter_service();
+        state.set(State::Running(service.call(request)));
+        permit.advance(Self::progress_inside());
+        Ok(())
+    }
+}
+
+/// Writes the whole-call deadline into the request, if there is one. Says whether any time is left.
+#[inline]
+fn advertise_deadline<Req>(request: &mut Req, protocol: &impl Inspect<Req>) -> bool {
+    let deadline = Deadlines::current().whole_call();
+    if deadline.is_never() {
+        return true;
+    }
+    let left = deadline.since(Moment::now());
+    if protocol.time_left(request).is_none_or(|stated| stated > left) {
+        protocol.advertise(request, left);
+    }
+    !left.is_zero()
+}

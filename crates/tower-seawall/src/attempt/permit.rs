@@ -1,0 +1,193 @@
+//! A gate's ticket, from admission to the end of the response's body.
+
+use std::{
+    mem,
+    task::{Context, Poll},
+};
+
+use super::{End, Gate, Head, Timeline, gate::show_head};
+use crate::{
+    Error, Health, Verdict,
+    clock::Moment,
+    context::{self, Deadlines, Origin, Progress},
+    plumbing::opaque_debug,
+    protocol::{Classify, Hold},
+};
+
+/// An attempt's [`Hold`] on its gate. The gate hears the end once, even if the call is dropped or
+/// panics.
+pub struct Permit<G: Gate> {
+    /// `None` with no gate, or if it refused the attempt.
+    gate: Option<G>,
+    /// `None` once the gate has heard the end.
+    pub(crate) ticket: Option<G::Ticket>,
+    pub(crate) timeline: Timeline,
+}
+
+opaque_debug!(Permit<G> where G: Gate);
+
+impl<G: Gate> Permit<G> {
+    #[inline]
+    pub(crate) fn new(gate: G, ticket: G::Ticket, timeline: Timeline) -> Self {
+        Self { gate: Some(gate), ticket: Some(ticket), timeline }
+    }
+
+    #[inline]
+    pub(super) fn without_gate(timeline: Timeline) -> Self {
+        Self { gate: None, ticket: None, timeline }
+    }
+
+    /// Moves what the gate still holds into a permit of its own.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<Self> {
+        let ticket = self.ticket.take()?;
+        Some(Self { gate: self.gate.take(), ticket: Some(ticket), timeline: self.timeline })
+    }
+
+    #[inline]
+    fn held(&mut self) -> Option<(&G, &mut G::Ticket, &mut Timeline)> {
+        Some((self.gate.as_ref()?, self.ticket.as_mut()?, &mut self.timeline))
+    }
+
+    #[inline]
+    pub(super) fn deadlines(&self) -> Deadlines {
+        let call = Deadlines::for_call(self.timeline.deadline);
+        match (&self.gate, &self.ticket) {
+            (Some(gate), Some(ticket)) => gate.deadlines(ticket, &self.timeline).and(call),
+            _ => call,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn poll_admitted(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let Some((gate, ticket, timeline)) = self.held() else { return Poll::Ready(Ok(())) };
+        gate.poll_admitted(ticket, timeline, cx)
+    }
+
+    #[inline(always)]
+    pub(super) fn poll_cancel(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+        let Some((gate, ticket, timeline)) = self.held() else { return Poll::Pending };
+        gate.poll_cancel(ticket, timeline, cx)
+    }
+
+    /// Takes in how far the attempt has got, and passes that outward.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, progress: Progress) {
+        self.timeline.progress = progress;
+        if progress == Progress::Sent
+            && let Some((gate, ticket, timeline)) = self.held()
+        {
+            gate.sent(ticket, timeline);
+        }
+        progress.report();
+    }
+
+    /// The service's code is about to run. Put the progress back afterwards, or it has panicked.
+    #[inline]
+    pub(crate) fn enter_service(&mut self) -> Progress {
+        mem::replace(&mut self.timeline.progress, Progress::InService)
+    }
+
+    /// Tells the gate of the response's head, or of the error.
+    #[inline(always)]
+    pub(crate) fn head<Res>(
+        &mut self,
+        outcome: &mut Result<Res, Error>,
+        verdict: &Verdict,
+        protocol: &impl Classify<Res>,
+    ) {
+        let Some(gate) = &self.gate else { return };
+        let response = outcome.as_ref().ok();
+        let has_body = response.is_some_and(|response| protocol.has_body(response));
+        let status = response.and_then(|response| protocol.status(response));
+        let mut head = Head {
+            verdict,
+            has_body,
+            may_be_quiet: has_body && response.is_some_and(|it| protocol.may_be_quiet(it)),
+            end: End { health: self.blame(verdict.health), status },
+            error: outcome.as_mut().err(),
+        };
+        if show_head(gate, &mut self.ticket, &mut self.timeline, &mut head) {
+            self.timeline.progress = Progress::InBody;
+        }
+    }
+
+    /// Running to our own limit is the dependency's fault. Whatever happens at a remote caller's
+    /// deadline is not, even if the next service reports it as a 504.
+    #[inline]
+    fn blame(&self, health: Health) -> Health {
+        match health {
+            Health::Cancelled if self.ran_out() == Some(Origin::Local) => Health::Failure,
+            Health::Failure if self.ran_out() == Some(Origin::Remote) => Health::Cancelled,
+            _ => health,
+        }
+    }
+
+    #[cold]
+    fn ran_out(&self) -> Option<Origin> {
+        self.deadlines().and(Deadlines::current()).ran_out()
+    }
+
+    /// Ends the ticket now, if the gate has yet to hear the end.
+    #[inline]
+    pub(crate) fn finish(&mut self, health: Health, status: Option<u16>) {
+        let end = End { health: self.blame(health), status };
+        if let (Some(gate), Some(ticket)) = (&self.gate, self.ticket.take()) {
+            gate.end(ticket, &mut self.timeline, end);
+        }
+    }
+
+    #[cold]
+    fn finish_dropped(&mut self) {
+        let health = match self.timeline.progress {
+            Progress::InService => Health::Failure,
+            Progress::Queued => Health::Neutral,
+            _ if context::is_superseded() => Health::Neutral,
+            // A caller that does not want the body is no fault of the dependency.
+            Progress::InBody if self.ran_out().is_none() => Health::Success,
+            _ => Health::Cancelled,
+        };
+        self.finish(health, None);
+    }
+}
+
+impl<G: Gate + Send + Sync + Unpin + 'static> Hold for Permit<G> {
+    #[inline(always)]
+    fn poll_body<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T, Error>> {
+        if self.timeline.progress != Progress::Overdue {
+            // The calls that a body makes are not bound by the limit on its silence.
+            let _context = Deadlines { head: Moment::NEVER, ..self.deadlines() }.enter();
+            let progress = self.enter_service();
+            let frame = poll(cx);
+            self.timeline.progress = progress;
+            if frame.is_ready() {
+                self.held().into_iter().for_each(|(gate, ticket, at)| gate.frame(ticket, at));
+                return frame.map(Ok);
+            }
+        }
+        self.poll_cancel(cx).map(Err)
+    }
+
+    fn discard_body(&self, discard: impl FnOnce()) {
+        let _context = self.deadlines().enter();
+        discard();
+    }
+
+    #[inline]
+    fn end(&mut self, health: Health, status: Option<u16>) {
+        self.finish(health, status);
+    }
+}
+
+impl<G: Gate> Drop for Permit<G> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            self.finish_dropped();
+        }
+    }
+}

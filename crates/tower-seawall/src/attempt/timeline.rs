@@ -1,0 +1,102 @@
+//! How far one attempt has got, and when.
+
+use std::time::Duration;
+
+use crate::{
+    clock::Moment,
+    context::{Deadlines, Progress},
+    protocol::Inspect,
+};
+
+/// One attempt's timeline, which all its gates read. The clock is read only for a gate that asks.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeline {
+    /// When it last left a queue of ours, or `NEVER` if no gate is timing it.
+    start: Moment,
+    head: Moment,
+    /// The whole-call deadline, which a wait eats into.
+    pub(crate) deadline: Moment,
+    /// A policy's limit on all the attempts of this call.
+    pub(crate) total: Moment,
+    pub(crate) progress: Progress,
+}
+
+impl Timeline {
+    #[inline]
+    pub(crate) fn new(start: Moment, deadline: Moment) -> Self {
+        Self {
+            start,
+            head: Moment::NEVER,
+            deadline,
+            total: Moment::NEVER,
+            progress: Progress::Queued,
+        }
+    }
+
+    /// With the deadline that the request states for itself, such as in `grpc-timeout`.
+    ///
+    /// If an outer layer wrote that header, it is no earlier than the context's deadline, which
+    /// therefore wins and keeps its origin.
+    #[inline]
+    pub(crate) fn of<Req>(request: &Req, protocol: &impl Inspect<Req>) -> Self {
+        let mut timeline = Self::new(Moment::NEVER, Moment::NEVER);
+        timeline.limit(protocol.time_left(request));
+        timeline
+    }
+
+    /// Brings the whole-call deadline forward to `limit` from the start.
+    #[inline]
+    pub(crate) fn limit(&mut self, limit: Option<Duration>) {
+        if let Some(limit) = limit {
+            self.deadline = self.deadline.min(self.start() + limit);
+        }
+    }
+
+    /// Starts to time the attempt. Call it in [`Gate::admit`](super::Gate::admit) if you will want
+    /// its [latency](Self::latency).
+    #[inline]
+    pub fn start_timing(&mut self) {
+        self.start();
+    }
+
+    #[inline]
+    pub(crate) fn start(&mut self) -> Moment {
+        if self.start.is_never() {
+            self.start = Moment::now();
+        }
+        self.start
+    }
+
+    /// No attempt waits, or starts, past this.
+    #[inline]
+    pub(crate) fn latest(&self) -> Moment {
+        Deadlines::current().earliest().min(self.deadline).min(self.total)
+    }
+
+    /// Time in one of our queues is not the dependency's.
+    pub(super) fn restart(&mut self) {
+        if !self.start.is_never() {
+            self.start = Moment::now();
+        }
+    }
+
+    /// The time from leaving our queues until this is first called. Call it in
+    /// [`Gate::head`](super::Gate::head), and it gives the time to the head from then on.
+    pub fn latency(&mut self) -> Duration {
+        if self.head.is_never() {
+            self.head = Moment::now();
+        }
+        self.head.since(self.start)
+    }
+
+    /// Whether the service has been given the request.
+    #[inline]
+    pub fn was_sent(&self) -> bool {
+        self.progress >= Progress::Sent
+    }
+
+    #[inline]
+    pub(crate) fn is_in_body(&self) -> bool {
+        self.progress >= Progress::InBody
+    }
+}

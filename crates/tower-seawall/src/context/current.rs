@@ -1,0 +1,100 @@
+//! The one thread-local that holds the context of the call that is running.
+
+use std::{
+    cell::Cell,
+    mem::ManuallyDrop,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use crate::clock::Moment;
+
+/// Whatever is installed here is swapped back out, so it needs no destructor, and a field costs one
+/// move to read or write.
+pub(super) struct Current {
+    pub(super) head: Cell<Moment>,
+    pub(super) whole: Cell<Moment>,
+    pub(super) remote: Cell<Moment>,
+    pub(super) signals: Cell<usize>,
+    pub(super) shared_signals: Cell<ManuallyDrop<Option<Arc<AtomicU8>>>>,
+    progress: Cell<Progress>,
+    is_superseded: Cell<bool>,
+    thread: Cell<usize>,
+}
+
+thread_local! {
+    pub(super) static CURRENT: Current = const {
+        Current {
+            head: Cell::new(Moment::NEVER),
+            whole: Cell::new(Moment::NEVER),
+            remote: Cell::new(Moment::NEVER),
+            signals: Cell::new(0),
+            shared_signals: Cell::new(ManuallyDrop::new(None)),
+            progress: Cell::new(Progress::Sent),
+            is_superseded: Cell::new(false),
+            thread: Cell::new(0),
+        }
+    };
+}
+
+/// How far an attempt has got. It is a whole word, since copying a narrower field stalls the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(usize)]
+pub(crate) enum Progress {
+    /// One of our layers is holding it back, or has refused it.
+    Queued,
+    /// It is waiting for the service's readiness.
+    Unready,
+    Sent,
+    /// The service's code is running. An attempt that is dropped now has panicked.
+    InService,
+    InBody,
+    /// Its deadline passed while the body's last frame was being read.
+    Overdue,
+}
+
+impl Progress {
+    /// Tells the layer outside, which reads it once our `call` or `poll` has returned. That is how
+    /// separate layers agree on when an attempt was sent.
+    #[inline]
+    pub(crate) fn report(self) {
+        CURRENT.with(|current| current.progress.set(self));
+    }
+
+    #[inline]
+    pub(crate) fn reported() -> Self {
+        CURRENT.with(|current| current.progress.get())
+    }
+}
+
+/// Runs `discard`, which drops attempts that another has made needless. They count against nothing.
+pub(crate) fn supersede(discard: impl FnOnce()) {
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CURRENT.with(|current| current.is_superseded.set(self.0));
+        }
+    }
+
+    let _restore = Restore(CURRENT.with(|current| current.is_superseded.replace(true)));
+    discard();
+}
+
+pub(crate) fn is_superseded() -> bool {
+    CURRENT.with(|current| current.is_superseded.get())
+}
+
+/// A number for this thread, from 1.
+#[inline]
+pub(crate) fn thread_number() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(1);
+    CURRENT.with(|current| {
+        if current.thread.get() == 0 {
+            current.thread.set(THREADS.fetch_add(1, Relaxed));
+        }
+        current.thread.get()
+    })
+}

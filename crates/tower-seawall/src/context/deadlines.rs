@@ -1,0 +1,115 @@
+//! The deadlines of the current call.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::current::CURRENT;
+use crate::clock::Moment;
+
+/// Timers tick in milliseconds, so the next service may report our own deadline this much early.
+const TIMER_SLACK: Duration = Duration::from_millis(2);
+
+/// Who set a deadline. Only one set in this process may count against a dependency, or a remote
+/// caller could trip our breakers by being impatient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Local,
+    Remote,
+}
+
+/// The time limits that a [`Gate`](crate::Gate) enforces, for the layers inside it to read.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadlines {
+    pub(crate) head: Moment,
+    /// The whole-call deadline set in this process.
+    pub(crate) whole: Moment,
+    /// The whole-call deadline of a remote caller.
+    pub(crate) remote: Moment,
+}
+
+impl Deadlines {
+    /// No limit.
+    pub const NONE: Self =
+        Self { head: Moment::NEVER, whole: Moment::NEVER, remote: Moment::NEVER };
+
+    /// A limit on the wait for the response's head.
+    pub fn for_head(deadline: Instant) -> Self {
+        Self { head: deadline.into(), ..Self::NONE }
+    }
+
+    #[inline]
+    pub(crate) fn for_call(whole: Moment) -> Self {
+        Self { whole, ..Self::NONE }
+    }
+
+    #[inline]
+    pub(crate) fn current() -> Self {
+        CURRENT.with(|now| Self {
+            head: now.head.get(),
+            whole: now.whole.get(),
+            remote: now.remote.get(),
+        })
+    }
+
+    /// The earlier of each kind.
+    #[inline]
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self {
+            head: self.head.min(other.head),
+            whole: self.whole.min(other.whole),
+            remote: self.remote.min(other.remote),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn whole_call(self) -> Moment {
+        self.whole.min(self.remote)
+    }
+
+    #[inline]
+    pub(crate) fn earliest(self) -> Moment {
+        self.head.min(self.whole_call())
+    }
+
+    /// Who set the earliest. A tie goes to the remote caller, whose deadline ours may be a copy of.
+    pub(crate) fn origin(self) -> Origin {
+        if self.remote == self.earliest() { Origin::Remote } else { Origin::Local }
+    }
+
+    /// Whose deadline has passed, or is about to.
+    pub(crate) fn ran_out(self) -> Option<Origin> {
+        (!self.earliest().is_never() && Moment::now() + TIMER_SLACK >= self.earliest())
+            .then(|| self.origin())
+    }
+
+    /// Adds these to the current call's, until the guard is dropped.
+    #[inline]
+    pub(crate) fn enter(self) -> Option<Restore> {
+        (!self.earliest().is_never()).then(|| self.and(Self::current()).replace())
+    }
+
+    /// Puts these in place of the current call's, until the guard is dropped.
+    #[inline]
+    pub(super) fn replace(self) -> Restore {
+        Restore(self.swap())
+    }
+
+    #[inline]
+    fn swap(self) -> Self {
+        CURRENT.with(|now| Self {
+            head: now.head.replace(self.head),
+            whole: now.whole.replace(self.whole),
+            remote: now.remote.replace(self.remote),
+        })
+    }
+}
+
+pub(crate) struct Restore(Deadlines);
+
+impl Drop for Restore {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.swap();
+    }
+}

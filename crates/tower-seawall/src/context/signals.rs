@@ -1,0 +1,93 @@
+//! What the calls inside an attempt tell whoever might repeat it.
+
+use std::{
+    mem::ManuallyDrop,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::Relaxed},
+    },
+};
+
+use super::current::CURRENT;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Signal {
+    /// Retries were used up, or a breaker is open.
+    GaveUp = 1,
+    /// A route says that the request must not be sent twice.
+    NotIdempotent = 2,
+}
+
+/// Set in all that someone will read, so that none is shared for nothing.
+const HAS_OWNER: usize = 4;
+const PASSES_OUTWARD: usize = HAS_OWNER | Signal::NotIdempotent as usize;
+
+impl Signal {
+    /// Tells the attempt or server request around the current call.
+    pub(crate) fn raise(self) {
+        let mut signals = Signals::default();
+        signals.swap();
+        signals.local |= self as usize;
+        signals.shared.iter().for_each(|shared| _ = shared.fetch_or(self as u8, Relaxed));
+        signals.swap();
+    }
+}
+
+/// Owned by each retry, hedge, fallback and server request, and raised by the calls made inside it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Signals {
+    local: usize,
+    /// Raised by the tasks that the context was carried to.
+    shared: Option<Arc<AtomicU8>>,
+}
+
+impl Signals {
+    pub(crate) const NONE: Self = Self { local: HAS_OWNER, shared: None };
+
+    #[inline]
+    pub(crate) fn has(&self, signal: Signal) -> bool {
+        let shared = self.shared.as_ref().map_or(0, |shared| shared.load(Relaxed));
+        (self.local | usize::from(shared)) & signal as usize != 0
+    }
+
+    /// Makes these the current ones until the guard is dropped.
+    #[inline]
+    pub(crate) fn enter(&mut self) -> impl Drop {
+        struct SwapBack<'a>(&'a mut Signals);
+
+        impl Drop for SwapBack<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                self.0.swap();
+                // Their owner decides whether giving up passes outward. This always does.
+                if self.0.local & PASSES_OUTWARD == PASSES_OUTWARD {
+                    Signal::NotIdempotent.raise();
+                }
+            }
+        }
+
+        self.swap();
+        SwapBack(self)
+    }
+
+    /// Signals that raise the current ones from another task.
+    pub(crate) fn share_current() -> Self {
+        let mut current = Self::default();
+        current.swap();
+        if current.local & HAS_OWNER != 0 {
+            current.shared.get_or_insert_default();
+        }
+        let copy = Self { local: current.local & HAS_OWNER, shared: current.shared.clone() };
+        current.swap();
+        copy
+    }
+
+    #[inline]
+    fn swap(&mut self) {
+        CURRENT.with(|current| {
+            self.local = current.signals.replace(self.local);
+            let outer = current.shared_signals.replace(ManuallyDrop::new(self.shared.take()));
+            self.shared = ManuallyDrop::into_inner(outer);
+        });
+    }
+}

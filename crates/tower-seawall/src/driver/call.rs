@@ -1,0 +1,285 @@
+//! One call: its attempts, and what outlasts each of them.
+
+use std::{
+    borrow::Cow,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use pin_project::pin_project;
+use tower_service::Service;
+
+use super::{Core, hedging::Race, plan::Retries};
+use crate::{
+    BoxError, Error, Gate, Health, Resend, Verdict,
+    attempt::{Attempt, Permit, Timeline, judge},
+    clock::Moment,
+    context::{Progress, Signal, Signals},
+    plumbing::Timer,
+    protocol::{Classify, Repeat},
+};
+
+/// Where a call gets what each of its attempts needs.
+pub(crate) trait Source<S, G> {
+    fn core(&self) -> &Core;
+
+    fn service_and_gate(&mut self) -> (&mut S, Option<&G>);
+
+    /// The limit on all attempts and the waits between them.
+    #[inline]
+    fn total(&self) -> Moment {
+        Moment::NEVER
+    }
+}
+
+/// Like [`Attempt`], it has parameters in place of bounds.
+#[pin_project]
+pub(crate) struct Call<Src, S, P, Req, F, G: Gate, Spare, Res> {
+    #[pin]
+    attempt: Attempt<S, Req, F, G>,
+    state: State<Src, P, Attempt<S, Req, F, G>, G, Spare, Res>,
+}
+
+pub(super) struct State<Src, P, A, G: Gate, Spare, Res> {
+    pub(super) source: Src,
+    pub(super) protocol: P,
+    pub(super) spare: Option<Spare>,
+    pub(super) idempotent: bool,
+    pub(super) signals: Signals,
+    /// The whole-call deadline.
+    pub(super) deadline: Moment,
+    pub(super) race: Race,
+    /// Boxed, so that a call with one attempt does not carry its size.
+    pub(super) repeats: Option<Box<Repeats<A, G, Res>>>,
+}
+
+/// The state of a call whose inner service is an `S`.
+pub(super) type StateOf<Src, S, P, Req, G> = State<
+    Src,
+    P,
+    AttemptOf<S, Req, G>,
+    G,
+    <P as Repeat<Req>>::Spare,
+    <S as Service<Req>>::Response,
+>;
+pub(super) type AttemptOf<S, Req, G> = Attempt<S, Req, <S as Service<Req>>::Future, G>;
+
+/// What a call needs once it has had, or is about to have, a second attempt.
+pub(super) struct Repeats<A, G: Gate, Res> {
+    pub(super) retries: Retries,
+    /// How many requests have been handed out.
+    pub(super) requests: u32,
+    pub(super) backoff: Option<(Timer, Moment)>,
+    /// What the caller gets if the retry cannot be sent.
+    pub(super) last: Option<Ended<G, Res>>,
+    /// An attempt that has been retried may have had an effect.
+    pub(super) may_have_run: bool,
+    pub(super) hedge: Option<Pin<Box<A>>>,
+    /// The failure of one of two attempts, while the other is still running.
+    pub(super) rival: Option<Ended<G, Res>>,
+}
+
+/// An attempt's outcome, with all that its gate still holds for the body.
+pub(super) struct Ended<G: Gate, Res> {
+    pub(super) outcome: Result<Res, Error>,
+    pub(super) verdict: Verdict,
+    pub(super) permit: Option<Permit<G>>,
+}
+
+impl<G: Gate, Res> Ended<G, Res> {
+    pub(super) fn is_rejection(&self) -> bool {
+        self.outcome.as_ref().is_err_and(Error::is_rejection)
+    }
+
+    /// Whether it failed in a way that leaves its effect unknown.
+    pub(super) fn may_have_run(&self) -> bool {
+        matches!(self.verdict.health, Health::Failure | Health::Cancelled)
+            && self.verdict.resend != Resend::Always
+    }
+}
+
+impl<Src, S, P, Req, G> Call<Src, S, P, Req, S::Future, G, P::Spare, S::Response>
+where
+    Src: Source<S, G>,
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+    P: Repeat<Req> + Classify<S::Response>,
+    G: Gate + Clone,
+{
+    /// `first` makes the first attempt.
+    #[inline(always)]
+    pub(crate) fn new(
+        mut source: Src,
+        protocol: P,
+        mut request: Req,
+        deadline: Moment,
+        first: impl FnOnce(&mut Src, Req, &P) -> AttemptOf<S, Req, G>,
+    ) -> Self {
+        let (core, idempotent) = (source.core(), protocol.is_idempotent(&request));
+        let race = Race::start(core, idempotent);
+        let may_repeat =
+            race.is_on() || core.plan.as_ref().is_some_and(|plan| plan.max_attempts > 1);
+        let spare = if may_repeat { protocol.keep(&mut request) } else { None };
+        let mut signals = Signals::NONE;
+        let attempt = {
+            let _signals = signals.enter();
+            first(&mut source, request, &protocol)
+        };
+        let state =
+            State { source, protocol, spare, idempotent, signals, deadline, race, repeats: None };
+        Self { attempt, state }
+    }
+
+    /// Is ready with what the caller gets. Its permit is then in [`parts`](Self::parts).
+    #[inline(always)]
+    pub(crate) fn poll(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<S::Response, Error>> {
+        let this = self.project();
+        let (mut attempt, state) = (this.attempt, this.state);
+        if state.repeats.is_some() {
+            return state.poll_repeats(attempt, None, cx);
+        }
+        let mut poll = state.poll_attempt(attempt.as_mut(), cx);
+        let Poll::Ready(outcome) = &mut poll else {
+            return if state.race.is_on() { state.poll_repeats(attempt, None, cx) } else { poll };
+        };
+        let verdict = state.judge(attempt.as_mut(), outcome);
+        if outcome.is_ok() && verdict == Verdict::SUCCESS && !state.signals.has(Signal::GaveUp) {
+            state.count_success();
+            return poll;
+        }
+        let ended = state.close(attempt.as_mut(), ready!(poll), verdict);
+        state.poll_repeats(attempt, Some(ended), cx)
+    }
+
+    #[inline]
+    pub(crate) fn parts(self: Pin<&mut Self>) -> (&mut Permit<G>, &P) {
+        let this = self.project();
+        (this.attempt.permit(), &this.state.protocol)
+    }
+}
+
+impl<Src, S, P, Req, G> StateOf<Src, S, P, Req, G>
+where
+    Src: Source<S, G>,
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+    P: Repeat<Req> + Classify<S::Response>,
+    G: Gate + Clone,
+{
+    #[inline(always)]
+    pub(super) fn poll_attempt(
+        &mut self,
+        attempt: Pin<&mut AttemptOf<S, Req, G>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<S::Response, Error>> {
+        let _signals = self.signals.enter();
+        attempt.poll(cx, &self.protocol)
+    }
+
+    /// Classifies an outcome once, for the gate and for the decision to repeat.
+    #[inline(always)]
+    pub(super) fn judge(
+        &self,
+        attempt: Pin<&mut AttemptOf<S, Req, G>>,
+        outcome: &mut Result<S::Response, Error>,
+    ) -> Verdict {
+        let target = || Some(self.protocol.target(self.spare.as_ref()?));
+        let verdict = judge::<S, _, _>(&self.protocol, outcome.as_ref(), target);
+        attempt.permit().head(outcome, &verdict, &self.protocol);
+        verdict
+    }
+
+    #[cold]
+    pub(super) fn close(
+        &mut self,
+        mut attempt: Pin<&mut AttemptOf<S, Req, G>>,
+        outcome: Result<S::Response, Error>,
+        verdict: Verdict,
+    ) -> Ended<G, S::Response> {
+        attempt.as_mut().close();
+        self.idempotent &= !self.signals.has(Signal::NotIdempotent);
+        Ended { outcome, verdict, permit: attempt.permit().take() }
+    }
+
+    #[inline]
+    pub(super) fn count_success(&self) {
+        self.source.core().reward();
+        self.race.answered(self.source.core());
+    }
+
+    /// Goes on from an attempt that has `ended`, or else from where the call was left.
+    #[inline(never)]
+    fn poll_repeats(
+        &mut self,
+        mut attempt: Pin<&mut AttemptOf<S, Req, G>>,
+        ended: Option<Ended<G, S::Response>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<S::Response, Error>> {
+        let end = self.poll_loop(attempt.as_mut(), ended, cx);
+        if self.repeats.is_some() {
+            // Whatever holds a repeat back, the layers outside have seen the call go.
+            Progress::Sent.report();
+        }
+        let Ended { outcome, permit, .. } = ready!(end);
+        self.repeats = None;
+        permit.into_iter().for_each(|permit| *attempt.as_mut().permit() = permit);
+        Poll::Ready(outcome)
+    }
+
+    fn poll_loop(
+        &mut self,
+        mut attempt: Pin<&mut AttemptOf<S, Req, G>>,
+        mut ended: Option<Ended<G, S::Response>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Ended<G, S::Response>> {
+        loop {
+            if let Some(end) = ended.take().and_then(|ended| self.retry_or_end(ended)) {
+                return Poll::Ready(end);
+            }
+            if let Some(end) = ready!(self.poll_backoff(attempt.as_mut(), cx)) {
+                return Poll::Ready(end);
+            }
+            let poll = self.poll_race(attempt.as_mut(), cx);
+            if let (Poll::Pending, Some(repeats)) = (&poll, &mut self.repeats) {
+                // An unread response could hold a connection that the retry needs.
+                let is_admitted = attempt.as_mut().permit().timeline.progress > Progress::Queued;
+                repeats.last.take_if(|last| is_admitted && last.outcome.is_ok());
+            }
+            ended = Some(ready!(poll));
+        }
+    }
+
+    pub(super) fn repeats(&mut self) -> &mut Repeats<AttemptOf<S, Req, G>, G, S::Response> {
+        self.repeats.get_or_insert_with(|| {
+            let (retries, backoff, last, may_have_run, hedge, rival) = Default::default();
+            Box::new(Repeats { retries, requests: 1, backoff, last, may_have_run, hedge, rival })
+        })
+    }
+
+    /// Another copy of the request, if one can still be made.
+    pub(super) fn next_request(&mut self) -> Option<Req> {
+        let requests = self.repeats().requests;
+        let request = self.protocol.repeat(self.spare.as_mut()?, requests)?;
+        self.repeats().requests += 1;
+        Some(request)
+    }
+
+    pub(super) fn send(&mut self, request: Req) -> AttemptOf<S, Req, G> {
+        let (_signals, timeline) = (self.signals.enter(), timeline(&self.source, self.deadline));
+        let (service, gate) = self.source.service_and_gate();
+        Attempt::start(service, request, &self.protocol, gate.map(Cow::Borrowed), timeline)
+    }
+
+    /// Whether another attempt's own effect could have caused this outcome.
+    pub(super) fn is_conflict(&self, ended: &Ended<G, S::Response>) -> bool {
+        let (Ok(response), Some(spare)) = (&ended.outcome, &self.spare) else { return false };
+        self.protocol.is_conflict(response, self.protocol.target(spare))
+    }
+}
+
+pub(super) fn timeline<S, G>(source: &impl Source<S, G>, deadline: Moment) -> Timeline {
+    let mut timeline = Timeline::new(Moment::NEVER, deadline);
+    timeline.total = source.total();
+    timeline
+}

@@ -1,0 +1,28 @@
+//! The one loop that makes a call's attempts: the first, its hedge, and its retries.
+
+mod backoff;
+mod budget;
+mod call;
+mod core;
+mod delay;
+#[cfg(feature = "config")]
+mod describe;
+mod hedging;
+mod plan;
+mod retrying;
+mod service;
+mod spare;
+pub(crate) mod traffic;
+
+pub use self::{
+    backoff::{Backoff, Jitter},
+    budget::{Budget, BudgetBuilder},
+    delay::Delay,
+    service::{ResponseFuture, Retry},
+};
+pub(crate) use self::{
+    call::{Call, Source},
+    core::{Core, Hedging},
+    delay::Kind,
+    plan::Plan,
+};

@@ -1,0 +1,87 @@
+//! The decision to retry.
+
+use std::time::Duration;
+
+use rand::Rng;
+
+use super::Backoff;
+use crate::{Hint, Resend, Verdict, event::NoRetry, plumbing::FOREVER};
+
+/// A layer's settings.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) max_attempts: u32,
+    pub(crate) backoff: Backoff,
+    pub(crate) max_hint: Duration,
+}
+
+/// How far one call has got.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Retries {
+    /// The attempts that have failed.
+    pub(super) attempts: u32,
+    /// The place on the backoff's curve, which an exact hint takes back to the start.
+    step: u32,
+    last_delay: Option<Duration>,
+}
+
+/// An attempt that failed in a way that may pass.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Failure {
+    pub(super) verdict: Verdict,
+    pub(super) idempotent: bool,
+    pub(super) repeatable: bool,
+    pub(super) time_left: Duration,
+}
+
+impl Plan {
+    /// Counts an attempt that failed in a way that may pass. Gives the wait before the next, or the
+    /// reason to stop.
+    pub(super) fn next(
+        &self,
+        progress: &mut Retries,
+        Failure { verdict, idempotent, repeatable, time_left }: Failure,
+        random: &mut impl Rng,
+    ) -> Result<Duration, NoRetry> {
+        progress.attempts += 1;
+        unless(verdict.gave_up, NoRetry::GaveUpBelow)?;
+        unless(verdict.resend != Resend::Always && !idempotent, NoRetry::NotIdempotent)?;
+        unless(progress.attempts >= self.max_attempts, NoRetry::AttemptsSpent)?;
+        unless(!repeatable, NoRetry::NotRepeatable)?;
+        let asks_too_much = verdict.hint.is_some_and(|hint| hint.duration() > self.max_hint);
+        unless(asks_too_much, NoRetry::HintTooLong)?;
+        let delay = self.delay(progress, verdict.hint, random).min(FOREVER);
+        unless(delay >= time_left, NoRetry::Deadline).map(|()| delay)
+    }
+
+    fn delay(&self, progress: &mut Retries, hint: Option<Hint>, random: &mut impl Rng) -> Duration {
+        if let Some(Hint::Exactly(wait)) = hint {
+            (progress.step, progress.last_delay) = (0, None);
+            return wait;
+        }
+        progress.step += 1;
+        let delay = self.backoff.delay(progress.step, progress.last_delay, random);
+        progress.last_delay = Some(delay);
+        hint.map_or(delay, |floor| self.backoff.delay_above(floor.duration(), delay, random))
+    }
+}
+
+fn unless(stop: bool, reason: NoRetry) -> Result<(), NoRetry> {
+    if stop { Err(reason) } else { Ok(()) }
+}
+
+impl Retries {
+    /// Whether stopping for `reason` should stop retries further out too. A call that never had the
+    /// chance of a retry leaves that chance to them.
+    pub(super) fn is_giving_up(self, reason: NoRetry) -> bool {
+        self.attempts > 1
+            || matches!(
+                reason,
+                NoRetry::BudgetSpent
+                    | NoRetry::HintTooLong
+                    | NoRetry::GaveUpBelow
+                    | NoRetry::Rejected
+                    | NoRetry::Conflict
+            )
+    }
+}

@@ -1,0 +1,121 @@
+//! One call through a policy.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use pin_project::pin_project;
+use tower_service::Service;
+
+use super::gate::PolicyGate;
+use crate::{
+    BoxError, Error, Health, Verdict,
+    attempt::Permit,
+    breaker::BreakerGate,
+    clock::Moment,
+    driver::{Call, Core, Source},
+    plumbing::opaque_debug,
+    protocol::{Classify, Hold, Repeat},
+};
+
+/// What each attempt of one call is made from.
+pub(super) struct Attempts<S> {
+    pub(super) service: S,
+    pub(super) gate: PolicyGate,
+    pub(super) total: Moment,
+}
+
+impl<S> Source<S, PolicyGate> for Attempts<S> {
+    #[inline]
+    fn core(&self) -> &Core {
+        &self.gate.state.core
+    }
+
+    fn service_and_gate(&mut self) -> (&mut S, Option<&PolicyGate>) {
+        (&mut self.service, Some(&self.gate))
+    }
+
+    fn total(&self) -> Moment {
+        self.gate
+            .timeout
+            .upload
+            .as_ref()
+            .map_or(self.total, |upload| upload.extend_total(self.total))
+    }
+}
+
+/// The future of [`PolicyService`](super::PolicyService).
+#[pin_project]
+#[must_use = "futures do nothing unless awaited"]
+pub struct ResponseFuture<S, P, Req, F, Spare, Res> {
+    #[pin]
+    pub(super) call: Call<Attempts<S>, S, P, Req, F, PolicyGate, Spare, Res>,
+    /// The breaker's permit, if it counts whole calls.
+    pub(super) whole: Option<Box<Permit<BreakerGate>>>,
+}
+
+opaque_debug!(ResponseFuture<S, P, Req, F, Spare, Res>);
+
+impl<S, P, Req> Future for ResponseFuture<S, P, Req, S::Future, P::Spare, S::Response>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
+    P: Repeat<Req> + Classify<S::Response>,
+{
+    type Output = Result<P::Held<PolicyHold>, Error>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let progress = this.whole.as_mut().map(|whole| whole.enter_service());
+        let mut poll = this.call.as_mut().poll(cx);
+        let (permit, protocol) = this.call.parts();
+        if let Some((whole, progress)) = this.whole.as_mut().zip(progress) {
+            whole.timeline.progress = progress;
+            if let Poll::Ready(outcome) = &mut poll {
+                let verdict = Verdict::of(outcome.as_ref(), |outcome| protocol.classify(outcome));
+                whole.head(outcome, &verdict, protocol);
+            }
+        }
+        poll.map_ok(|response| {
+            let (attempt, whole) =
+                (permit.take(), this.whole.take_if(|whole| whole.ticket.is_some()));
+            let holds = attempt.is_some() || whole.is_some();
+            protocol.carry(response, holds.then(|| PolicyHold { attempt, whole }))
+        })
+    }
+}
+
+/// All that a policy holds until a response's body has ended.
+pub struct PolicyHold {
+    whole: Option<Box<Permit<BreakerGate>>>,
+    attempt: Option<Permit<PolicyGate>>,
+}
+
+opaque_debug!(PolicyHold);
+
+impl Hold for PolicyHold {
+    #[inline]
+    fn poll_body<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T, Error>> {
+        match &mut self.attempt {
+            Some(attempt) => attempt.poll_body(cx, poll),
+            None => poll(cx).map(Ok),
+        }
+    }
+
+    fn discard_body(&self, discard: impl FnOnce()) {
+        if let Some(attempt) = &self.attempt {
+            attempt.discard_body(discard);
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, health: Health, status: Option<u16>) {
+        self.whole.iter_mut().for_each(|whole| whole.finish(health, status));
+        self.attempt.iter_mut().for_each(|attempt| attempt.finish(health, status));
+    }
+}

@@ -1,0 +1,57 @@
+//! All of a policy's gates, in their standard order.
+
+use std::task::{Context, Poll};
+
+use super::{Counts, monitor::Monitor, resolved::KeyState};
+use crate::{
+    Error, Gate,
+    attempt::{AnyGate, End, Head, Timeline, forward_gate},
+    breaker::BreakerGate,
+    bulkhead::BulkheadGate,
+    context::Deadlines,
+    plumbing::Shared,
+    rate_limit::Charge,
+    timeout::TimeoutGate,
+};
+
+/// The gate of one call's attempts.
+#[derive(Clone)]
+pub(super) struct PolicyGate {
+    pub(super) own: Option<Shared<AnyGate>>,
+    pub(super) state: Shared<KeyState>,
+    pub(super) charge: Option<Charge>,
+    pub(super) timeout: TimeoutGate,
+}
+
+type Gates<'a> = (
+    ((Option<&'a AnyGate>, Option<&'a BreakerGate>), Option<&'a Charge>),
+    ((Option<&'a BulkheadGate>, Option<&'a TimeoutGate>), Option<&'a Monitor>),
+);
+
+impl PolicyGate {
+    #[inline(always)]
+    fn gates(&self) -> Gates<'_> {
+        let KeyState { breaker, bulkhead, counts, monitor, .. } = &*self.state;
+        let breaker = (*counts == Counts::Attempts).then_some(&breaker.gate);
+        (
+            ((self.own.as_deref(), breaker), self.charge.as_ref()),
+            ((Some(&bulkhead.gate), Some(&self.timeout)), Some(monitor)),
+        )
+    }
+}
+
+impl Gate for PolicyGate {
+    type Ticket = <Gates<'static> as Gate>::Ticket;
+
+    #[inline(always)]
+    fn admit(&self, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
+        self.gates().admit(timeline)
+    }
+
+    forward_gate!(|gate, ticket| Some((gate.gates(), ticket)), Some((gate.gates(), ticket)));
+
+    #[inline]
+    fn end(&self, ticket: Self::Ticket, timeline: &mut Timeline, end: End) {
+        self.gates().end(ticket, timeline, end);
+    }
+}
