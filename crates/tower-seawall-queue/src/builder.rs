@@ -5,11 +5,15 @@ use std::{path::Path, sync::Arc, time::Duration};
 use tower_seawall::{BoxError, InvalidSetting};
 
 use crate::{
-    Queue, QueueError,
+    Key, Queue, QueueError,
+    encryption::Keys,
     queue::{Core, within},
-    store::{self, Store},
+    store::Database,
 };
 
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many requests of format 1 are moved in one transaction.
+const UPGRADE_BATCH: usize = 128;
 const MAX_NAME: usize = 128;
 /// Well within what either database takes in one value.
 const MAX_RECORD: usize = 256 << 20;
@@ -30,11 +34,20 @@ pub struct QueueBuilder {
     capacity: Option<u32>,
     max_size: usize,
     timeout: Duration,
+    keys: Keys,
+    may_create: bool,
 }
 
 impl QueueBuilder {
     pub(crate) fn new(name: Arc<str>) -> Self {
-        Self { name, capacity: None, max_size: 1 << 20, timeout: Duration::from_secs(30) }
+        Self {
+            name,
+            capacity: None,
+            max_size: 1 << 20,
+            timeout: DEFAULT_TIMEOUT,
+            keys: Keys::default(),
+            may_create: true,
+        }
     }
 
     /// The most requests that the queue holds, dead letters included: 100,000 for a new queue.
@@ -55,29 +68,63 @@ impl QueueBuilder {
         Self { timeout, ..self }
     }
 
-    /// Opens the queue in a SQLite file on a local disk. A new file is private to its owner.
-    pub async fn sqlite(self, path: impl AsRef<Path>) -> Result<Queue, QueueError> {
-        self.open(store::Sqlite::open(path.as_ref(), &self.name, self.capacity)).await
+    /// Encrypts requests and stored errors with `key`, which also lets requests that hold credentials
+    /// be stored. From then on the queue does not open without it.
+    pub fn key(mut self, key: Key) -> Self {
+        self.keys.current = Some(key);
+        self
     }
 
-    /// Opens the queue in PostgreSQL 14 or later, and creates the schema `apalis` if it is missing.
+    /// Adds a key that only decrypts, for use while keys are rotated. See [`Queue::reencrypt`].
+    pub fn old_key(mut self, key: Key) -> Self {
+        self.keys.old.push(key);
+        self
+    }
+
+    /// Opens only a queue that is already there, as a tool should. Opening then creates, upgrades
+    /// and sets nothing, and an encrypted queue can be counted without its key.
+    pub fn existing(self) -> Self {
+        Self { may_create: false, ..self }
+    }
+
+    /// Opens the queue in a SQLite file on a local disk.
+    ///
+    /// A file that holds only queues is made private to its owner. One that holds an application's
+    /// tables keeps its permissions and its journal mode.
+    pub async fn sqlite(self, path: impl AsRef<Path>) -> Result<Queue, QueueError> {
+        self.open(Database::sqlite(path.as_ref(), self.may_create, !self.keys.is_empty())).await
+    }
+
+    /// Opens the queue in PostgreSQL 14 or later. Its tables are in the schema `seawall`.
     #[cfg(feature = "postgres")]
     pub async fn postgres(self, url: &str) -> Result<Queue, QueueError> {
-        self.open(store::Postgres::open(url, &self.name, self.capacity)).await
+        self.open(Database::postgres(url)).await
     }
 
     async fn open(
         &self,
-        store: impl Future<Output = Result<impl Store, BoxError>>,
+        database: impl Future<Output = Result<Database, BoxError>>,
     ) -> Result<Queue, QueueError> {
         self.check()?;
-        let store = Box::new(within(self.timeout, store).await?);
-        let Self { max_size, timeout, .. } = *self;
-        Ok(Queue(Arc::new(Core { name: self.name.clone(), store, max_size, timeout })))
+        let Self { name, capacity, max_size, timeout, keys, may_create } = self.clone();
+        let database = within(timeout, database).await?;
+        let store = match may_create {
+            true => within(timeout, database.open(name, capacity, &keys)).await?,
+            false => within(timeout, database.find(name, &keys)).await?,
+        };
+        let old = if may_create { within(timeout, store.old_ids()).await? } else { Vec::new() };
+        for batch in old.chunks(UPGRADE_BATCH) {
+            within(timeout, store.upgrade(&keys, batch)).await?;
+        }
+        if !old.is_empty() {
+            within(timeout, store.checkpoint()).await?;
+        }
+        let (locks, writer, stall) = Default::default();
+        Ok(Queue(Arc::new(Core { store, keys, max_size, timeout, locks, writer, stall })))
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {
-        let Self { name, capacity, max_size, timeout } = self;
+        let Self { name, capacity, max_size, timeout, .. } = self;
         Err(if !(1..=MAX_NAME).contains(&name.len()) || name.contains(char::is_control) {
             let advice = format!("1 to {MAX_NAME} bytes of printable text, such as \"crm\"");
             InvalidSetting::new("queue.name", name, advice)

@@ -4,7 +4,7 @@ use std::{error::Error as StdError, fmt};
 
 use tower_seawall::{BoxError, Error, InvalidSetting};
 
-use crate::Id;
+use crate::{Id, redact::describe};
 
 /// Why a queue could not be opened, read or written.
 #[derive(Debug)]
@@ -19,9 +19,22 @@ pub enum QueueError {
         /// That size, in bytes.
         limit: usize,
     },
-    /// The request carries a credential that could not be restored. The text names it, and never
-    /// holds its value.
+    /// The request may hold a credential that cannot be stored or restored. The text names it, and
+    /// never holds its value.
     Credential(String),
+    /// An encryption key is missing, wrong or malformed. No record was changed.
+    Key(String),
+    /// The database has no queue of that name, and the builder was told to
+    /// [create none](crate::QueueBuilder::existing).
+    NotFound {
+        /// The name that was asked for.
+        name: String,
+        /// The queues that the database has.
+        queues: Vec<String>,
+    },
+    /// The queue is in the first format, and the builder was told to
+    /// [change nothing](crate::QueueBuilder::existing).
+    NeedsUpgrade,
     /// The request cannot be turned into a record.
     Encode(BoxError),
     /// A record or an id cannot be read.
@@ -40,7 +53,17 @@ impl fmt::Display for QueueError {
             Self::TooLarge { limit } => {
                 write!(f, "the request is over queue.max_size, which is {limit} bytes")
             }
-            Self::Credential(problem) => f.write_str(problem),
+            Self::Credential(problem) | Self::Key(problem) => f.write_str(problem),
+            Self::NotFound { name, queues } if queues.is_empty() => {
+                write!(f, "there is no queue {name:?}; the database has no queues")
+            }
+            Self::NotFound { name, queues } => {
+                write!(f, "there is no queue {name:?}; the database has {queues:?}")
+            }
+            Self::NeedsUpgrade => f.write_str(
+                "the queue is in format 1; stop the programs that use it, then open it with this \
+                 version, or run `seawall queue upgrade`",
+            ),
             Self::Encode(error) => write!(f, "cannot encode the request: {error}"),
             Self::Decode(error) => write!(f, "cannot decode: {error}"),
             Self::Store(error) => write!(f, "the queue's store failed: {error}"),
@@ -57,18 +80,33 @@ impl StdError for QueueError {
     }
 }
 
+impl QueueError {
+    /// The refusal of a request in which `what` was found.
+    pub(crate) fn credential(what: impl fmt::Display, remedy: &str) -> Self {
+        Self::Credential(format!(
+            "{what} may be a credential, which is not stored in the clear; give the queue a key, \
+             {remedy}"
+        ))
+    }
+
+    /// Wraps a failure of the store, unless it is already one of these.
+    pub(crate) fn of_store(error: BoxError) -> Self {
+        error.downcast().map_or_else(Self::Store, |ours| *ours)
+    }
+}
+
 impl From<InvalidSetting> for QueueError {
     fn from(error: InvalidSetting) -> Self {
         Self::Setting(error)
     }
 }
 
-/// Both causes of a call that failed and could not be stored either. Reach it with
-/// [`Error::downcast_ref`].
+/// Both causes of a call that failed, or had to wait its turn, and could not be stored either.
+/// Reach it with [`Error::downcast_ref`].
 #[derive(Debug)]
 pub struct NotQueued {
     pub(crate) id: Id,
-    /// The call's error, or what was wrong with its response.
+    /// The call's error, what was wrong with its response, or why it was not sent.
     pub(crate) failure: Result<String, Error>,
     pub(crate) reason: QueueError,
 }
@@ -79,8 +117,8 @@ impl NotQueued {
         self.id
     }
 
-    /// The call's own error. `None` means that it got a failed response, such as a 503, which the
-    /// message describes.
+    /// The call's own error. `None` means that it got a failed response, such as a 503, or was
+    /// not sent. The message says which.
     pub fn call_error(&self) -> Option<&Error> {
         self.failure.as_ref().err()
     }
@@ -95,7 +133,7 @@ impl fmt::Display for NotQueued {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.failure {
             Ok(response) => f.write_str(response)?,
-            Err(error) => error.fmt(f)?,
+            Err(error) => f.write_str(&describe(error))?,
         }
         write!(f, ", and the request was not queued: {}", self.reason)
     }

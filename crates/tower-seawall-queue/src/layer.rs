@@ -7,7 +7,8 @@ use tower_seawall::OnError;
 
 use crate::{Deferring, Queue, SerdeCodec};
 
-/// Stores a request after a rejection or a failure that may pass, if it is safe to repeat.
+/// Stores a request after a rejection or a failure that may pass, if it is safe to send again.
+/// A request whose order key already has one waiting is stored behind it, with no first attempt.
 ///
 /// Put it outside the other layers, and give those, without this one, to a
 /// [`Worker`](crate::Worker).

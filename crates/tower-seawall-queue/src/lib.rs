@@ -25,7 +25,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [apalis](https://docs.rs/apalis) provides the tables, the claims and the leases.
+//! Requests with one order key are delivered in the order of their calls. [`Queue::list`] and
+//! [`Queue::change`] show, retry and discard what is stored, and [`QueueBuilder::key`] encrypts it.
 //!
 //! # Features
 //!
@@ -35,28 +36,39 @@
 //! | `reqwest` (default) | The same for `reqwest::Request` |
 //! | `postgres` | `Queue::postgres`, for workers on many machines |
 
+pub mod codec;
 #[cfg(feature = "http")]
 pub mod http;
 
 mod builder;
-mod codec;
+mod encryption;
+mod entry;
 mod error;
+mod filter;
 mod id;
 mod layer;
+mod operations;
+mod order;
 mod outcome;
 mod queue;
 mod record;
 mod redact;
+mod secrets;
 mod serde_codec;
 mod service;
 mod store;
 mod worker;
+mod writer;
 
 pub use builder::QueueBuilder;
+pub use encryption::Key;
+pub use entry::{Entry, ResponseSummary, State};
 pub use error::{NotQueued, QueueError};
+pub use filter::Filter;
 pub use id::Id;
 pub use layer::QueueLayer;
-pub use queue::{DeadLetter, Queue, Stats};
-pub use serde_codec::SerdeCodec;
+pub use operations::{Change, Changes};
+pub use queue::{Queue, Stats};
+pub use serde_codec::{AttachId, OrderBy, SerdeCodec};
 pub use service::{Deferring, Delivery};
-pub use worker::{Worker, WorkerBuilder};
+pub use worker::{Handler, NoHandler, OnResponse, Worker, WorkerBuilder};

@@ -1,12 +1,23 @@
 //! The handle to a stored queue.
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use metrics::{counter, gauge};
-use serde::de::DeserializeOwned;
 use tower_seawall::BoxError;
 
-use crate::{Id, QueueBuilder, QueueError, record, store::Store};
+use crate::{
+    QueueBuilder, QueueError,
+    builder::DEFAULT_TIMEOUT,
+    encryption::Keys,
+    order::KeyLocks,
+    store::{Database, Store},
+    writer::Writer,
+};
 
 /// The stored requests for one dependency. Clones share its connections.
 ///
@@ -15,10 +26,13 @@ use crate::{Id, QueueBuilder, QueueError, record, store::Store};
 pub struct Queue(pub(crate) Arc<Core>);
 
 pub(crate) struct Core {
-    pub(crate) name: Arc<str>,
-    pub(crate) store: Box<dyn Store>,
+    pub(crate) store: Store,
+    pub(crate) keys: Keys,
     pub(crate) max_size: usize,
     pub(crate) timeout: Duration,
+    pub(crate) locks: KeyLocks,
+    pub(crate) writer: Writer,
+    pub(crate) stall: Mutex<Option<String>>,
 }
 
 /// How much a queue holds.
@@ -31,25 +45,10 @@ pub struct Stats {
     pub age: Duration,
     /// The dead letters.
     pub dead: u64,
-}
-
-/// A request that no worker will send until it is [queued again](Queue::requeue).
-#[derive(Clone)]
-pub struct DeadLetter {
-    /// The id that its caller was given.
-    pub id: Id,
-    /// The attempts that workers made.
-    pub attempts: u32,
-    /// The last error, without the userinfo or query of any URL.
-    pub error: String,
-    pub(crate) record: Vec<u8>,
-}
-
-impl DeadLetter {
-    /// Decodes the request: as your own type or, for HTTP, as an `http::StoredRequest`.
-    pub fn request<T: DeserializeOwned>(&self) -> Result<T, QueueError> {
-        record::decode(&self.record)
-    }
+    /// The part of `depth` that workers are sending.
+    pub sending: u64,
+    /// The most that `depth` and `dead` may come to.
+    pub capacity: u64,
 }
 
 impl Queue {
@@ -72,75 +71,58 @@ impl Queue {
         QueueBuilder::new(name.into())
     }
 
+    /// The names of the queues in a SQLite file. It creates and changes nothing.
+    pub async fn sqlite_names(path: impl AsRef<Path>) -> Result<Vec<String>, QueueError> {
+        let names = async { Database::sqlite(path.as_ref(), false, false).await?.names().await };
+        within(DEFAULT_TIMEOUT, names).await
+    }
+
+    /// The names of the queues in a PostgreSQL database. It creates and changes nothing.
+    #[cfg(feature = "postgres")]
+    pub async fn postgres_names(url: &str) -> Result<Vec<String>, QueueError> {
+        within(DEFAULT_TIMEOUT, async { Database::postgres(url).await?.names().await }).await
+    }
+
     /// The queue's name, which is also the `queue` label of its metrics.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.0.store.name
     }
 
     /// Reads how much the queue holds, and sets its gauges. A running worker calls this every 5 s.
     pub async fn stats(&self) -> Result<Stats, QueueError> {
-        let (depth, dead, oldest) = self.ask(|store| store.census()).await?;
-        let age = oldest.and_then(|id| id.created().elapsed().ok()).unwrap_or_default();
-        let name = || self.0.name.clone();
-        gauge!("seawall.queue.depth", "queue" => name()).set(depth as f64);
-        gauge!("seawall.queue.age", "queue" => name()).set(age);
-        gauge!("seawall.queue.dead", "queue" => name()).set(dead as f64);
-        Ok(Stats { depth, age, dead })
+        let stats = self.ask(|store| store.stats()).await?;
+        gauge!("seawall.queue.depth", "queue" => self.label()).set(stats.depth as f64);
+        gauge!("seawall.queue.age", "queue" => self.label()).set(stats.age);
+        gauge!("seawall.queue.dead", "queue" => self.label()).set(stats.dead as f64);
+        Ok(stats)
     }
 
-    /// Up to `limit` dead letters, oldest first. For the next page, give the last id as `after`.
-    pub async fn dead_letters(
-        &self,
-        after: Option<Id>,
-        limit: u32,
-    ) -> Result<Vec<DeadLetter>, QueueError> {
-        self.ask(|store| store.dead_letters(after, limit)).await
+    /// Why a worker on this handle can deliver nothing, as when the disk is full or the database is
+    /// down. It is `None` again once the store works. Use it in a health check.
+    pub fn stalled(&self) -> Option<String> {
+        self.0.stall.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Queues a dead letter again, with the same id and all its attempts. Returns whether there
-    /// was one.
-    pub async fn requeue(&self, id: Id) -> Result<bool, QueueError> {
-        self.ask(|store| store.requeue(id)).await
-    }
-
-    /// Deletes a dead letter. Returns whether there was one.
-    pub async fn discard(&self, id: Id) -> Result<bool, QueueError> {
-        self.ask(|store| store.discard(id)).await
-    }
-
-    pub(crate) fn max_size(&self) -> usize {
-        self.0.max_size
-    }
-
-    /// Stores a record, due after `wait`, and returns once it is durable.
-    pub(crate) async fn defer(
-        &self,
-        id: Id,
-        record: impl Future<Output = Result<Vec<u8>, QueueError>>,
-        wait: Duration,
-    ) -> Result<(), QueueError> {
-        let store = async {
-            let stalled = |_| QueueError::Encode("its body did not end in time".into());
-            let record = tokio::time::timeout(self.0.timeout, record).await.map_err(stalled)??;
-            let had_room = self.ask(|store| store.push(id, record, wait)).await?;
-            had_room.then_some(()).ok_or(QueueError::Full)
-        };
-        let result = store.await;
-        self.count(if result.is_ok() { "deferred" } else { "refused" });
-        result
+    pub(crate) fn set_stalled(&self, cause: Option<String>) {
+        gauge!("seawall.queue.stalled", "queue" => self.label()).set(u8::from(cause.is_some()));
+        *self.0.stall.lock().unwrap_or_else(PoisonError::into_inner) = cause;
     }
 
     /// Runs one operation on the store, within the queue's time limit.
     pub(crate) async fn ask<'a, T, F: Future<Output = Result<T, BoxError>>>(
         &'a self,
-        operation: impl FnOnce(&'a dyn Store) -> F,
+        operation: impl FnOnce(&'a Store) -> F,
     ) -> Result<T, QueueError> {
-        within(self.0.timeout, operation(&*self.0.store)).await
+        within(self.0.timeout, operation(&self.0.store)).await
     }
 
     pub(crate) fn count(&self, outcome: &'static str) {
-        counter!("seawall.queue.requests", "queue" => self.0.name.clone(), "outcome" => outcome)
+        counter!("seawall.queue.requests", "queue" => self.label(), "outcome" => outcome)
             .increment(1);
+    }
+
+    fn label(&self) -> Arc<str> {
+        self.0.store.name.clone()
     }
 }
 
@@ -149,21 +131,11 @@ pub(crate) async fn within<T>(
     operation: impl Future<Output = Result<T, BoxError>>,
 ) -> Result<T, QueueError> {
     let late = |_| Err(format!("the database did not answer within {limit:?}").into());
-    tokio::time::timeout(limit, operation).await.unwrap_or_else(late).map_err(QueueError::Store)
+    tokio::time::timeout(limit, operation).await.unwrap_or_else(late).map_err(QueueError::of_store)
 }
 
 impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Queue").field("name", &self.name()).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for DeadLetter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeadLetter")
-            .field("id", &self.id)
-            .field("attempts", &self.attempts)
-            .field("error", &self.error)
-            .finish_non_exhaustive()
     }
 }

@@ -2,7 +2,11 @@
 
 use std::{error::Error as StdError, iter};
 
+use crate::secrets::{Secrets, unescape};
+
 const MAX_CHARS: usize = 1000;
+/// The bytes of a body that are read to be redacted: enough that a credential is seen whole.
+pub(crate) const MAX_QUOTED: usize = 16 * 1024;
 
 /// The messages of `error` and its sources, without those that an earlier one already quotes.
 pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
@@ -16,13 +20,23 @@ pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
     text
 }
 
-/// Shortens `text`, and cuts the userinfo and query from each URL in it: HTTP clients quote the
-/// URL in their errors, with any API key that it has.
-pub(crate) fn redact(text: &str) -> String {
+/// Shortens `text`, and ends it at its first credential. It also cuts the userinfo and query from
+/// each URL in it: HTTP clients quote the URL in their errors, with any API key that it has.
+pub(crate) fn redact(text: &str, secrets: &Secrets) -> String {
     // PostgreSQL refuses a NUL.
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     let words: Vec<_> = words.filter(|word| !word.is_empty()).map(redact_word).collect();
-    words.join(" ").chars().take(MAX_CHARS).collect()
+    cut_at_secret(&words.join(" "), secrets).chars().take(MAX_CHARS).collect()
+}
+
+/// `text` up to its first credential. Nothing shows where one ends, so the rest goes too.
+pub(crate) fn cut_at_secret(text: &str, secrets: &Secrets) -> String {
+    let cut = |text: &[u8]| {
+        let found = secrets.first_in(text)?;
+        Some(format!("{}…", String::from_utf8_lossy(&text[..found.start])))
+    };
+    let text = cut(text.as_bytes()).unwrap_or_else(|| text.to_owned());
+    cut(&unescape(text.as_bytes())).unwrap_or(text)
 }
 
 fn redact_word(word: &str) -> String {
@@ -31,7 +45,7 @@ fn redact_word(word: &str) -> String {
         _ => (word, ""),
     };
     match url.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
-        Some((scheme, (_, host))) => format!("{scheme}://…@{host}{cut}"),
+        Some((scheme, (_, host))) => format!("{scheme}://{host}{cut}"),
         None => format!("{url}{cut}"),
     }
 }
@@ -40,11 +54,21 @@ fn redact_word(word: &str) -> String {
 mod tests {
     use super::*;
 
+    fn redact(text: &str) -> String {
+        super::redact(text, &Secrets::default())
+    }
+
+    #[test]
+    fn text_ends_at_its_first_credential() {
+        assert_eq!(redact(r#"bad Login { pwd: "a b", token: 1 }"#), "bad Login { pwd:…");
+        assert_eq!(redact(r#"{"got": "{\"pwd\": 1}", "token": 2}"#), r#"{"got": "{"pwd":…"#);
+    }
+
     #[test]
     fn urls_lose_their_userinfo_and_query() {
         assert_eq!(
             redact("no answer from https://ann:pw@crm.test/a?key=k\0 why?"),
-            "no answer from https://…@crm.test/a?… why?"
+            "no answer from https://crm.test/a?… why?"
         );
     }
 

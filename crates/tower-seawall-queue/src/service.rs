@@ -1,16 +1,24 @@
 //! One call: its first attempt and, if that fails, its write to the queue.
 
-use std::task::{Context, Poll};
+use std::{
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
 use tower::{Service, ServiceExt};
 use tower_seawall::{BoxError, Error};
 
 use crate::{
-    Id, NotQueued, QueueLayer,
-    codec::{Encode, Judge},
-    outcome::Outcome,
+    Id, NotQueued, Queue, QueueError, QueueLayer,
+    codec::{Encode, Judge, Prepared},
+    order::{KeyGuard, OrderKey},
+    outcome::{Outcome, had_no_effect},
+    store::NewRequest,
 };
+
+const BEHIND: &str = "the call was not sent, since an earlier one with its key is waiting";
+const UNKNOWN: &str = "the call was not sent, since an earlier one with its key may be waiting";
 
 /// What became of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,21 +78,58 @@ where
         let Self { inner, layer: QueueLayer { queue, codec } } = self.clone();
         Box::pin(async move {
             let id = Id::generate();
-            let spare = codec.keep(&mut request, id, queue.max_size());
-            let result = inner.oneshot(request).await.map_err(|error| codec.adopt(error));
-
-            let outcome = Outcome::of(codec.classify(result.as_ref()), result.as_ref().err());
-            let (Outcome::Rejected { wait } | Outcome::Transient { wait }, Some(spare)) =
-                (outcome, spare)
-            else {
-                return result.map(Delivery::Answered);
+            let Prepared { spare, is_idempotent, order_key } =
+                codec.prepare(&mut request, id, queue.0.max_size);
+            let not_queued = |failure, reason| {
+                queue.count("refused");
+                Error::new(NotQueued { id, failure, reason })
             };
-            // The response goes first, since it may hold a connection.
-            let failure = result.map(|response| codec.describe(&response));
-            match queue.defer(id, codec.encode(spare, queue.max_size()), wait).await {
-                Ok(()) => Ok(Delivery::Deferred(id)),
-                Err(reason) => Err(Error::new(NotQueued { id, failure, reason })),
+
+            let (guard, must_wait) = match order_key {
+                Some(key) => take_turn(&queue, &key).await,
+                None => Ok((None, false)),
             }
+            .map_err(|reason| not_queued(Ok(UNKNOWN.to_owned()), reason))?;
+
+            let (failure, wait) = if must_wait {
+                drop(request);
+                (Ok(BEHIND.to_owned()), Duration::ZERO)
+            } else {
+                let target = if is_idempotent { None } else { codec.target(&request) };
+                let result = inner.oneshot(request).await.map_err(|error| codec.adopt(error));
+                let (verdict, error) = (codec.classify(result.as_ref()), result.as_ref().err());
+                let is_redirected =
+                    result.as_ref().is_ok_and(|it| codec.is_redirected(it, &target));
+                let may_resend =
+                    is_idempotent || had_no_effect::<S>(verdict, error) && !is_redirected;
+                match Outcome::of(verdict, error) {
+                    // The response goes first, since it may hold a connection.
+                    Outcome::Rejected { wait } | Outcome::Transient { wait } if may_resend => {
+                        (result.map(|response| codec.describe(&response)), wait)
+                    }
+                    _ => return result.map(Delivery::Answered),
+                }
+            };
+
+            let store = async {
+                let (core, key) = (&queue.0, guard.as_ref().map(|guard| guard.key));
+                let record = codec.encode(spare, core.max_size, core.keys.current.is_some());
+                let stalled = |_| QueueError::Encode("its body did not end in time".into());
+                let record =
+                    tokio::time::timeout(core.timeout, record).await.map_err(stalled)??;
+                let record = core.keys.encrypt(id, record);
+                queue.write(NewRequest { id, key, is_idempotent, wait, record }, guard).await
+            };
+            store.await.map_err(|reason| not_queued(failure, reason))?;
+            queue.count("deferred");
+            Ok(Delivery::Deferred(id))
         })
     }
+}
+
+/// Waits for this process's earlier calls with `key`, and says whether a stored one is still ahead.
+async fn take_turn(queue: &Queue, key: &str) -> Result<(Option<KeyGuard>, bool), QueueError> {
+    let key = OrderKey::new(queue.name(), key);
+    let guard = queue.0.locks.lock(key).await;
+    Ok((Some(guard), queue.ask(|store| store.must_wait(key)).await?))
 }

@@ -1,9 +1,11 @@
 //! The codec for HTTP.
 
-use std::{fmt, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{
+    HeaderMap, HeaderValue, Method, StatusCode, Uri, header::CONTENT_ENCODING, request::Parts,
+};
 use http_body::Body;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tower_seawall::{
@@ -13,24 +15,26 @@ use tower_seawall::{
 };
 
 use super::{
-    Credentials, StoredRequest,
-    credentials::Keyring,
-    message::{Readable, Storable},
-    secrets::Secrets,
+    Credentials, Readable, Storable, StoredRequest,
+    credentials::CredentialSource,
+    resource::{resource, written_resource},
+    response,
+    stored::find_credentials,
 };
 use crate::{
-    Id, QueueError,
-    codec::{Encode, Judge, Unsendable},
+    Id, QueueError, ResponseSummary,
+    codec::{Denial, Encode, Identity, Judge, Prepared, Unread, Unsendable},
     record,
-    redact::describe,
+    redact::{describe, redact},
+    secrets::{Secrets, token_in},
 };
 
 /// The room in a record for a request's head, beside its body.
 const MAX_HEAD: usize = 128 * 1024;
-/// How much of a good response a worker reads, and for how long.
-const MAX_READ: (usize, Duration) = (256 * 1024, Duration::from_secs(1));
-/// A shorter value could be part of a caller's name by chance.
+/// A shorter value could be part of other text by chance.
 const MIN_SECRET: usize = 6;
+
+type KeyOf = dyn Fn(&Method, &Uri, &HeaderMap) -> Option<String> + Send + Sync;
 
 /// Stores HTTP requests. See the [module's docs](super).
 #[derive(Clone)]
@@ -38,7 +42,8 @@ const MIN_SECRET: usize = 6;
 pub struct HttpCodec {
     http: Http,
     secrets: Secrets,
-    keyring: Option<Keyring>,
+    source: Option<CredentialSource>,
+    order_key: Arc<KeyOf>,
     accepted: Vec<StatusCode>,
 }
 
@@ -47,14 +52,21 @@ impl HttpCodec {
     /// same one as the other layers.
     pub fn new(http: Http) -> Self {
         let accepted = vec![StatusCode::SEE_OTHER, StatusCode::NOT_MODIFIED];
-        Self { http, secrets: Secrets::default(), keyring: None, accepted }
+        Self {
+            http,
+            secrets: Secrets::default(),
+            source: None,
+            order_key: Arc::new(written_resource),
+            accepted,
+        }
     }
 
-    /// Lets requests that carry credentials be queued, which they otherwise are not.
+    /// Queues requests without their credentials, and gets fresh ones for each attempt. Otherwise
+    /// they are queued only if the queue has a [key](crate::QueueBuilder::key).
     ///
     /// `identify` names the request's caller, and that name is stored in place of the credentials.
     /// Before each attempt, `restore` is given the name, and must return every credential that the
-    /// request had. If it fails, so does that attempt.
+    /// request had. If it fails, that caller's requests pause.
     ///
     /// ```
     /// use http::header::AUTHORIZATION;
@@ -78,11 +90,31 @@ impl HttpCodec {
     where
         F: Future<Output = Result<Credentials, BoxError>> + Send + 'static,
     {
-        let keyring = Keyring {
+        let source = CredentialSource {
             identify: Arc::new(identify),
             restore: Arc::new(move |caller| Box::pin(restore(caller))),
         };
-        Self { keyring: Some(keyring), ..self }
+        Self { source: Some(source), ..self }
+    }
+
+    /// Replaces the order key. Requests with one key are delivered in the order of their calls.
+    ///
+    /// By default a PUT, PATCH or DELETE has its host and path as its key, and other requests have
+    /// none. The query is left out, since it often holds only options.
+    ///
+    /// ```
+    /// use tower_seawall::Http;
+    /// use tower_seawall_queue::http::HttpCodec;
+    ///
+    /// // This API names its records in the query, and changes them with POST.
+    /// let codec = HttpCodec::new(Http::new())
+    ///     .order_by(|method, url, _headers| (!method.is_safe()).then(|| url.to_string()));
+    /// ```
+    pub fn order_by(
+        self,
+        key: impl Fn(&Method, &Uri, &HeaderMap) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { order_key: Arc::new(key), ..self }
     }
 
     /// Takes the header, query parameter or body field `name` for a credential.
@@ -115,25 +147,40 @@ impl HttpCodec {
         }
     }
 
-    /// The name to store in place of the credentials, whose `values` it must not give away.
-    fn caller_of(&self, head: &dyn RequestHead, values: &[String]) -> Result<String, &'static str> {
-        let keyring = self.keyring.as_ref().ok_or(
-            "give `HttpCodec::credentials` a way to restore it, or name it in `not_secret`",
-        )?;
-        let caller = (keyring.identify)(head).ok_or("`identify` named no caller")?;
-        let mut tokens = values.iter().filter_map(|value| value.split(' ').next_back());
-        if tokens.any(|token| token.len() >= MIN_SECRET && caller.contains(token)) {
-            return Err("`identify` returned a credential; return a name, such as a tenant's id");
+    /// The name to store in place of the credentials in `head`, or `None` if it is stored as it is.
+    fn caller_of(&self, head: &Parts, is_encrypted: bool) -> Result<Option<String>, QueueError> {
+        let (_, found) = find_credentials(&head.uri, &head.headers, &self.secrets);
+        let Some((place, _)) = found.first() else { return Ok(None) };
+        let request = http::Request::from_parts(head.clone(), ());
+        let remedy = match self.source.as_ref().map(|source| (source.identify)(&request)) {
+            Some(Some(caller)) if tokens(&found).all(|token| !caller.contains(token)) => {
+                return Ok(Some(caller));
+            }
+            _ if is_encrypted => return Ok(None),
+            Some(Some(_)) => "or return a name: `identify` returned a credential",
+            Some(None) => "or name the caller: `identify` named none",
+            None => "restore it with `HttpCodec::credentials`, or name it in `not_secret`",
+        };
+        Err(QueueError::credential(place, remedy))
+    }
+
+    /// A credential where none can be restored: in the path or the body.
+    fn secret_in(&self, head: &Parts, body: &[u8]) -> Option<String> {
+        let is_compressed = head.headers.get(CONTENT_ENCODING).is_some_and(|it| it != "identity");
+        if is_compressed && self.secrets.ruling(CONTENT_ENCODING.as_str()) != Some(false) {
+            return Some("anything in a body with a `content-encoding`".to_owned());
         }
-        Ok(caller)
+        let in_path = token_in(head.uri.path().as_bytes());
+        let in_path = in_path.map(|found| format!("in the URL's path, {}", found.what));
+        in_path.or_else(|| Some(format!("in the body, {}", self.secrets.find(body)?)))
     }
 
     async fn credentials_for(&self, stored: &StoredRequest) -> Result<Credentials, Unsendable> {
-        let credentials = match (&stored.caller, &self.keyring) {
-            (Some(caller), Some(keyring)) => {
-                (keyring.restore)(caller.clone()).await.map_err(|error| {
+        let credentials = match (&stored.caller, &self.source) {
+            (Some(caller), Some(source)) => {
+                (source.restore)(caller.clone()).await.map_err(|error| {
                     let cause = describe(&*error);
-                    Unsendable::ForNow(format!("cannot restore the credentials: {cause}").into())
+                    Unsendable::ForNow(format!("`restore` failed: {cause}").into())
                 })?
             }
             _ => Credentials::new(),
@@ -150,45 +197,71 @@ impl HttpCodec {
 impl<Req: Storable> Encode<Req> for HttpCodec {
     type Spare = Option<Req::Spare>;
 
-    fn keep(&self, request: &mut Req, id: Id, limit: usize) -> Option<Self::Spare> {
+    fn prepare(&self, request: &mut Req, id: Id, limit: usize) -> Prepared<Self::Spare> {
         // The header's value is a quoted string.
         let key = || HeaderValue::try_from(format!("\"{id}\"")).expect("a ULID is ASCII");
         request.headers_mut().entry("idempotency-key").or_insert_with(key);
-        self.http.is_idempotent(request).then(|| request.keep(limit))
+        let order_key = |uri| (self.order_key)(request.method(), &uri, request.headers());
+        Prepared {
+            order_key: request.to_uri().and_then(order_key),
+            is_idempotent: self.http.is_idempotent(request),
+            spare: request.keep(limit),
+        }
     }
 
-    async fn encode(&self, spare: Self::Spare, limit: usize) -> Result<Vec<u8>, QueueError> {
+    async fn encode(
+        &self,
+        spare: Self::Spare,
+        limit: usize,
+        is_encrypted: bool,
+    ) -> Result<Vec<u8>, QueueError> {
         let mut spare = spare.ok_or_else(|| QueueError::Encode("it cannot be copied".into()))?;
         let request = Req::repeat(&mut spare).ok_or(QueueError::TooLarge { limit })?;
         let (mut head, body) = request.into_http().map_err(QueueError::Encode)?.into_parts();
         let body = read(body, limit).await?;
-        if let Some(name) = self.secrets.field_in(&body) {
-            return Err(QueueError::Credential(format!(
-                "the body's field `{name}` is a credential, and is never stored; add it in the \
-                 protected service, or name it in `HttpCodec::not_secret`"
-            )));
+        if !is_encrypted && let Some(what) = self.secret_in(&head, &body) {
+            let remedy = "add it in the protected service, or name it in `HttpCodec::not_secret`";
+            return Err(QueueError::credential(what, remedy));
         }
 
         self.remove_deadlines(&mut head.headers);
-        let (mut stored, values) = StoredRequest::new(&head, body, &self.secrets);
-        if let Some(place) = stored.removed.first() {
-            let caller = self.caller_of(&http::Request::from_parts(head, ()), &values);
-            stored.caller = Some(caller.map_err(|remedy| {
-                QueueError::Credential(format!(
-                    "{place} is a credential, and is never stored; {remedy}"
-                ))
-            })?);
-        }
+        let caller = self.caller_of(&head, is_encrypted)?;
+        let stored = StoredRequest::new(&head, body, &self.secrets, caller);
         record::encode(&stored, stored.body.len() + MAX_HEAD).map_err(|_| {
             QueueError::Encode(format!("its URL and headers are over {MAX_HEAD} bytes").into())
         })
     }
 
-    async fn decode(&self, record: &[u8]) -> Result<Req, Unsendable> {
+    async fn decode(&self, record: &[u8], is_idempotent: bool) -> Result<Req, Unsendable> {
         let stored: StoredRequest = record::decode(record)?;
         let credentials = self.credentials_for(&stored).await?;
-        Ok(stored.rebuild(credentials).and_then(Req::from_http).map_err(QueueError::Decode)?)
+        let request = stored.rebuild(credentials, is_idempotent).and_then(Req::from_http);
+        Ok(request.map_err(QueueError::Decode)?)
     }
+
+    fn redact(&self, text: &str) -> String {
+        redact(text, &self.secrets)
+    }
+
+    fn target(&self, request: &Req) -> Option<String> {
+        Some(resource(&request.to_uri()?, &HeaderMap::new()))
+    }
+
+    fn secret_values(&self, request: &Req) -> Vec<String> {
+        let uri = request.to_uri().unwrap_or_default();
+        let (_, found) = find_credentials(&uri, request.headers(), &self.secrets);
+        tokens(&found).map(str::to_owned).collect()
+    }
+
+    fn identity(&self, record: &[u8]) -> Identity {
+        record::decode(record).map_or(Identity::Service, StoredRequest::identity)
+    }
+}
+
+/// The secret part of each credential, without a scheme such as `Bearer`.
+fn tokens<P>(found: &[(P, String)]) -> impl Iterator<Item = &str> {
+    let tokens = found.iter().filter_map(|(_, value)| value.split(' ').next_back());
+    tokens.filter(|token| token.len() >= MIN_SECRET)
 }
 
 async fn read(body: impl Body<Error: Into<BoxError>>, limit: usize) -> Result<Bytes, QueueError> {
@@ -201,6 +274,8 @@ async fn read(body: impl Body<Error: Into<BoxError>>, limit: usize) -> Result<By
 }
 
 impl<Res: Readable> Judge<Res> for HttpCodec {
+    type Whole = http::Response<Bytes>;
+
     fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error {
         self.http.explain(Error::new(error))
     }
@@ -217,13 +292,30 @@ impl<Res: Readable> Judge<Res> for HttpCodec {
         format!("the response was {}", response.status())
     }
 
-    /// A breaker counts a success at the body's end, and only then can the connection be reused.
-    async fn consume(&self, response: Res) {
-        let (bytes, time) = MAX_READ;
-        let mut body = pin!(Limited::new(response.into_body(), bytes));
-        let read = async { while let Some(Ok(_)) = body.frame().await {} };
-        // The head has said that the work is done, whatever becomes of the body.
-        let _ = tokio::time::timeout(time, read).await;
+    async fn read(
+        &self,
+        response: Res,
+        limit: usize,
+        time: Duration,
+    ) -> (Self::Whole, Result<(), Unread>) {
+        response::read(response.into_http(), limit, time).await
+    }
+
+    fn summarize(&self, response: &Self::Whole) -> Option<ResponseSummary> {
+        Some(response::summarize(response))
+    }
+
+    fn denial(&self, response: &Res) -> Option<Denial> {
+        match response.status().as_u16() {
+            401 | 407 | 511 => Some(Denial::Unauthenticated),
+            403 => Some(Denial::Forbidden),
+            _ => None,
+        }
+    }
+
+    fn is_redirected(&self, response: &Res, target: &Option<String>) -> bool {
+        let differs = |target| Some(resource(&response.final_uri()?, &HeaderMap::new()) != target);
+        target.clone().and_then(differs).unwrap_or(false)
     }
 }
 

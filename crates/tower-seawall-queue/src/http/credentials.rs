@@ -45,7 +45,7 @@ type Restore = dyn Fn(String) -> BoxFuture<'static, Result<Credentials, BoxError
 
 /// The user's two closures.
 #[derive(Clone)]
-pub(super) struct Keyring {
+pub(super) struct CredentialSource {
     pub(super) identify: Arc<Identify>,
     pub(super) restore: Arc<Restore>,
 }

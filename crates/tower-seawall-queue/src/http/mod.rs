@@ -1,4 +1,4 @@
-//! Queueing HTTP requests, without their credentials.
+//! Queueing HTTP requests.
 //!
 //! ```
 //! use tower::{Layer, ServiceExt};
@@ -18,16 +18,23 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A request gets its [`Id`](crate::Id) as its `Idempotency-Key`, unless it has one. Only idempotent
-//! requests are queued, even after a rejection, since a worker may send one twice.
+//! A request gets its [`Id`](crate::Id) as its `Idempotency-Key`, unless it has one. One that is not
+//! idempotent is queued and sent again only while it is known to have had no effect.
 //!
-//! The method, URL, headers and body are stored. Extensions, deadlines and
-//! [credentials](HttpCodec::credentials) are not.
+//! The method, URL, headers and body are stored. Extensions and deadlines are not, and
+//! [credentials](HttpCodec::credentials) only if the queue has a key. PUT, PATCH and DELETE are
+//! [kept in order](HttpCodec::order_by) for each resource.
 
 mod codec;
 mod credentials;
 mod message;
-mod secrets;
+mod resource;
+mod response;
 mod stored;
 
-pub use self::{codec::HttpCodec, credentials::Credentials, stored::StoredRequest};
+pub use self::{
+    codec::HttpCodec,
+    credentials::Credentials,
+    message::{Readable, Storable},
+    stored::StoredRequest,
+};

@@ -3,15 +3,19 @@
 use std::{fmt, mem};
 
 use bytes::Bytes;
-use http::{HeaderValue, Uri, Version, request::Parts};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, Version, request::Parts};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use sha2::{Digest, Sha256};
 use tower_seawall::{BoxError, http::Idempotent};
 
-use super::{Credentials, secrets::Secrets};
+use super::{Credentials, resource::written_resource};
+use crate::{codec::Identity, entry::HIDDEN, secrets::Secrets};
 
-/// An HTTP request without its credentials, as [`DeadLetter::request`](crate::DeadLetter::request)
-/// gives it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An HTTP request, as [`Entry::request`](crate::Entry::request) gives it. It has its credentials
+/// only if the queue is encrypted, and [`HttpCodec::credentials`](super::HttpCodec::credentials)
+/// named no caller.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct StoredRequest {
     /// The method.
     pub method: String,
@@ -25,6 +29,9 @@ pub struct StoredRequest {
     pub caller: Option<String>,
     pub(super) removed: Vec<Place>,
     http2: bool,
+    /// The credentials that are still in it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    kept: Vec<(Place, String)>,
 }
 
 /// Where a credential was.
@@ -36,22 +43,70 @@ pub(super) enum Place {
 }
 
 impl StoredRequest {
-    /// Parts a request from its credentials, whose values come second.
-    pub(super) fn new(head: &Parts, body: Bytes, secrets: &Secrets) -> (Self, Vec<String>) {
-        let mut found = Vec::new();
-        let url = clean_url(&head.uri, secrets, &mut found);
-        let mut headers = Vec::new();
-        for (name, value) in &head.headers {
-            if secrets.is_header(name, value) {
-                let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
-                found.push((Place::Header(name.to_string()), value));
-            } else {
-                headers.push((name.to_string(), Bytes::copy_from_slice(value.as_bytes())));
+    /// The request without its credentials, which are those of `caller`, or else as it is.
+    pub(super) fn new(
+        head: &Parts,
+        body: Bytes,
+        secrets: &Secrets,
+        caller: Option<String>,
+    ) -> Self {
+        let (clean_url, found) = find_credentials(&head.uri, &head.headers, secrets);
+        let (url, removed, kept) = match caller {
+            Some(_) => (clean_url, found.into_iter().map(|found| found.0).collect(), Vec::new()),
+            None => (head.uri.to_string(), Vec::new(), found),
+        };
+        let headers = head.headers.iter();
+        let headers = headers
+            .filter(|(name, value)| caller.is_none() || !is_credential(name, value, secrets))
+            .map(|(name, value)| (name.to_string(), Bytes::copy_from_slice(value.as_bytes())))
+            .collect();
+        let (method, http2) = (head.method.to_string(), head.version == Version::HTTP_2);
+        Self { method, url, headers, body, caller, removed, http2, kept }
+    }
+
+    pub(super) fn identity(self) -> Identity {
+        match self.caller {
+            Some(caller) => Identity::Caller(caller),
+            None if self.kept.is_empty() => Identity::Service,
+            None => {
+                let values = self.kept.iter().map(|(_, value)| value);
+                Identity::Stored(values.fold(Sha256::new(), Sha256::chain_update).finalize().into())
             }
         }
-        let (removed, values) = found.into_iter().unzip();
-        let (method, http2) = (head.method.to_string(), head.version == Version::HTTP_2);
-        (Self { method, url, headers, body, caller: None, removed, http2 }, values)
+    }
+
+    /// Its default order key.
+    pub(crate) fn resource(&self) -> Option<String> {
+        let host = self.headers.iter().filter(|(name, _)| name == "host");
+        let host = host.filter_map(|(_, host)| HeaderValue::from_bytes(host).ok());
+        let headers = host.map(|host| (http::header::HOST, host)).collect();
+        written_resource(&self.method.parse().ok()?, &self.url.parse().ok()?, &headers)
+    }
+
+    /// The request to show to a person, without the credentials in its head.
+    pub(crate) fn into_json(self) -> Json {
+        let mut secrets = Secrets::default();
+        for (place, _) in &self.kept {
+            if let Place::Query(name) = place {
+                secrets.rule(name.clone(), true);
+            }
+        }
+        let clean = |uri: Uri| find_credentials(&uri, &HeaderMap::new(), &secrets).0;
+        let header = |(name, value): &(String, Bytes)| match self.keeps_header(name) {
+            true => json!([name, HIDDEN]),
+            false => json!([name, String::from_utf8_lossy(value)]),
+        };
+        json!({
+            "method": self.method,
+            "url": self.url.parse().map(clean).ok(),
+            "headers": self.headers.iter().map(header).collect::<Json>(),
+            "body": String::from_utf8_lossy(&self.body),
+            "caller": self.caller,
+        })
+    }
+
+    fn keeps_header(&self, name: &str) -> bool {
+        self.kept.iter().any(|(place, _)| matches!(place, Place::Header(kept) if kept == name))
     }
 
     /// The first credential that the request had and `credentials` lacks.
@@ -66,6 +121,7 @@ impl StoredRequest {
     pub(super) fn rebuild(
         mut self,
         credentials: Credentials,
+        is_idempotent: bool,
     ) -> Result<http::Request<Bytes>, BoxError> {
         if !credentials.query.is_empty() {
             self.url.push(if self.url.contains('?') { '&' } else { '?' });
@@ -77,10 +133,12 @@ impl StoredRequest {
             .method(&*self.method)
             .uri(mem::take(&mut self.url))
             .version(if self.http2 { Version::HTTP_2 } else { Version::HTTP_11 })
-            // Nothing else is stored, and whatever said so may have been an extension.
-            .extension(Idempotent(true));
-        for (name, value) in self.headers {
-            builder = builder.header(name, HeaderValue::from_maybe_shared(value)?);
+            // Whatever said so may have been an extension, and those are not stored.
+            .extension(Idempotent(is_idempotent));
+        for (name, value) in mem::take(&mut self.headers) {
+            let mut value = HeaderValue::from_maybe_shared(value)?;
+            value.set_sensitive(self.keeps_header(&name));
+            builder = builder.header(name, value);
         }
         let mut request = builder.body(self.body)?;
         request.headers_mut().extend(credentials.headers);
@@ -88,8 +146,20 @@ impl StoredRequest {
     }
 }
 
-/// The URL without its credentials, which are added to `found`. The rest keeps its spelling.
-fn clean_url(uri: &Uri, secrets: &Secrets, found: &mut Vec<(Place, String)>) -> String {
+fn is_credential(name: &HeaderName, value: &HeaderValue, secrets: &Secrets) -> bool {
+    matches!(name.as_str(), "authorization" | "proxy-authorization" | "cookie")
+        || value.is_sensitive()
+        || secrets.is_parameter(name.as_str(), &String::from_utf8_lossy(value.as_bytes()))
+}
+
+/// The URL without its credentials, and all those of the URL and the headers. The rest of the URL
+/// keeps its spelling.
+pub(super) fn find_credentials(
+    uri: &Uri,
+    headers: &HeaderMap,
+    secrets: &Secrets,
+) -> (String, Vec<(Place, String)>) {
+    let mut found = Vec::new();
     let mut url = uri.scheme().map(|scheme| format!("{scheme}://")).unwrap_or_default();
     let mut authority = uri.authority().map_or("", |authority| authority.as_str());
     if let Some((userinfo, host)) = authority.rsplit_once('@') {
@@ -108,7 +178,23 @@ fn clean_url(uri: &Uri, secrets: &Secrets, found: &mut Vec<(Place, String)>) -> 
             _ => url.extend([mem::replace(&mut separator, "&"), pair]),
         }
     }
-    url
+    for (name, value) in headers.iter().filter(|(name, value)| is_credential(name, value, secrets))
+    {
+        let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
+        found.push((Place::Header(name.to_string()), value));
+    }
+    (url, found)
+}
+
+impl fmt::Debug for StoredRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = self.clone().into_json();
+        f.debug_struct("StoredRequest")
+            .field("method", &self.method)
+            .field("url", &shown["url"].as_str().unwrap_or_default())
+            .field("caller", &self.caller)
+            .finish_non_exhaustive()
+    }
 }
 
 impl fmt::Display for Place {

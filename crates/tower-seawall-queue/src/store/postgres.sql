@@ -1,28 +1,39 @@
--- Holds off writers, and others who are opening, until the recount that follows is committed.
-LOCK TABLE apalis.jobs IN SHARE ROW EXCLUSIVE MODE;
-
--- A running count for each queue makes its bound exact, with no scan for each insert.
-CREATE TABLE IF NOT EXISTS apalis.seawall_queues (
-    name TEXT PRIMARY KEY,
-    capacity BIGINT NOT NULL,
-    stored BIGINT NOT NULL
-);
-
-CREATE OR REPLACE FUNCTION apalis.seawall_count() RETURNS TRIGGER LANGUAGE plpgsql AS $$
-DECLARE
-    is_over BOOLEAN;
-BEGIN
-    IF TG_OP = 'DELETE' THEN
-        UPDATE apalis.seawall_queues SET stored = stored - 1 WHERE name = OLD.job_type;
-    ELSE
-        UPDATE apalis.seawall_queues SET stored = stored + 1 WHERE name = NEW.job_type
-        RETURNING stored > capacity INTO is_over;
-        IF is_over THEN
-            RAISE EXCEPTION 'seawall: the queue is full';
-        END IF;
-    END IF;
-    RETURN NULL;
+-- `CREATE SCHEMA IF NOT EXISTS` would need the right to create one even if it exists.
+DO $$ BEGIN
+    IF to_regnamespace('seawall') IS NULL THEN CREATE SCHEMA seawall; END IF;
 END $$;
 
-CREATE OR REPLACE TRIGGER seawall_count AFTER INSERT OR DELETE ON apalis.jobs
-FOR EACH ROW EXECUTE FUNCTION apalis.seawall_count();
+CREATE TABLE seawall.queue_catalog (
+    id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    format BIGINT NOT NULL,
+    capacity BIGINT NOT NULL,
+    -- A running count makes the capacity exact, with no scan for each insert.
+    stored BIGINT NOT NULL DEFAULT 0,
+    -- The ids of the keys that its records may be encrypted with, 8 bytes each.
+    key_ids BYTEA NOT NULL DEFAULT ''
+);
+
+CREATE TABLE seawall.queue_requests (
+    -- The order of arrival. No value is used twice.
+    seq BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    queue BIGINT NOT NULL,
+    id TEXT COLLATE "C" NOT NULL,
+    -- 0 ready, 1 blocked, 2 being sent, 3 dead, 4 dead and overtaken.
+    state BIGINT NOT NULL,
+    -- In milliseconds since 1970: the next attempt or, while it is being sent, the lease's end.
+    due BIGINT NOT NULL,
+    order_key BIGINT,
+    idempotent BIGINT NOT NULL,
+    attempts BIGINT NOT NULL,
+    -- 1 if a lease on it ran out, so that nobody knows whether it was sent.
+    abandoned BIGINT NOT NULL DEFAULT 0,
+    worker BIGINT,
+    failure BYTEA,
+    record BYTEA NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+
+CREATE UNIQUE INDEX queue_by_id ON seawall.queue_requests (queue, id);
+CREATE INDEX queue_by_due ON seawall.queue_requests (queue, state, due, seq);
+CREATE INDEX queue_by_key ON seawall.queue_requests (order_key, state, seq)
+WHERE order_key IS NOT NULL;

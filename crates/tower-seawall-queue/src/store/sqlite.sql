@@ -1,16 +1,29 @@
--- A running count for each queue makes its bound exact, with no scan for each insert.
-CREATE TABLE IF NOT EXISTS seawall_queues (
-    name TEXT PRIMARY KEY,
+-- postgres.sql explains the columns.
+CREATE TABLE seawall_queue_catalog (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    format INTEGER NOT NULL,
     capacity INTEGER NOT NULL,
-    stored INTEGER NOT NULL
-) WITHOUT ROWID;
+    stored INTEGER NOT NULL DEFAULT 0,
+    key_ids BLOB NOT NULL DEFAULT x''
+);
 
-CREATE TRIGGER IF NOT EXISTS seawall_admit AFTER INSERT ON Jobs BEGIN
-    UPDATE seawall_queues SET stored = stored + 1 WHERE name = NEW.job_type;
-    SELECT RAISE(ABORT, 'seawall: the queue is full')
-    FROM seawall_queues WHERE name = NEW.job_type AND stored > capacity;
-END;
+CREATE TABLE seawall_queue_requests (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    queue INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    state INTEGER NOT NULL,
+    due INTEGER NOT NULL,
+    order_key INTEGER,
+    idempotent INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,
+    abandoned INTEGER NOT NULL DEFAULT 0,
+    worker INTEGER,
+    failure BLOB,
+    record BLOB NOT NULL
+);
 
-CREATE TRIGGER IF NOT EXISTS seawall_remove AFTER DELETE ON Jobs BEGIN
-    UPDATE seawall_queues SET stored = stored - 1 WHERE name = OLD.job_type;
-END;
+CREATE UNIQUE INDEX seawall_queue_by_id ON seawall_queue_requests (queue, id);
+CREATE INDEX seawall_queue_by_due ON seawall_queue_requests (queue, state, due);
+CREATE INDEX seawall_queue_by_key ON seawall_queue_requests (order_key, state)
+WHERE order_key IS NOT NULL;

@@ -1,11 +1,11 @@
 //! A worker's settings.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use tower_seawall::{InvalidSetting, retry::Backoff};
+use tower_seawall::{BoxError, InvalidSetting, retry::Backoff};
 
-use super::Worker;
-use crate::{QueueLayer, outcome::MAX_WAIT};
+use super::{NoHandler, OnResponse, Worker};
+use crate::{Id, QueueLayer, outcome::MAX_WAIT};
 
 const MAX_ATTEMPTS: u32 = 1_000_000;
 const MAX_CONCURRENCY: usize = 10_000;
@@ -20,6 +20,7 @@ pub(super) struct Plan {
     pub(super) timeout: Duration,
     pub(super) lease: Duration,
     pub(super) grace: Duration,
+    pub(super) max_response: usize,
 }
 
 impl Default for Plan {
@@ -33,6 +34,7 @@ impl Default for Plan {
             timeout: Duration::from_secs(15 * 60),
             lease: Duration::from_secs(30),
             grace: Duration::from_secs(20),
+            max_response: 16 << 20,
         }
     }
 }
@@ -40,12 +42,46 @@ impl Default for Plan {
 /// The settings of a [`Worker`].
 #[derive(Debug)]
 #[must_use]
-pub struct WorkerBuilder<C> {
+pub struct WorkerBuilder<C, H = NoHandler> {
     pub(super) layer: QueueLayer<C>,
+    pub(super) handler: H,
     pub(super) plan: Plan,
 }
 
-impl<C> WorkerBuilder<C> {
+impl<C, H> WorkerBuilder<C, H> {
+    /// Gives `handler` the id and the whole response of each request that succeeds. For HTTP that is
+    /// an `http::Response<Bytes>`.
+    ///
+    /// The request is deleted only once the handler succeeds. If it fails, or the body breaks off,
+    /// an idempotent request is sent again, and any other becomes a dead letter.
+    ///
+    /// ```
+    /// use tower_seawall_queue::{Queue, QueueLayer, Worker};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), tower_seawall::BoxError> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let queue = Queue::sqlite("summaries", folder.path().join("queue.db")).await?;
+    /// let worker = Worker::builder(&QueueLayer::on_error(&queue))
+    ///     .on_response(|id, summary: String| tokio::fs::write(format!("{id}.txt"), summary))
+    ///     .build()?;
+    /// # Ok(()) }
+    /// ```
+    pub fn on_response<F, Res, Fut, E>(self, handler: F) -> WorkerBuilder<C, OnResponse<F>>
+    where
+        F: Fn(Id, Res) -> Fut,
+        Fut: Future<Output = Result<(), E>>,
+        E: Into<BoxError>,
+    {
+        WorkerBuilder { layer: self.layer, handler: OnResponse(handler), plan: self.plan }
+    }
+
+    /// The largest HTTP body that is read for the [handler](Self::on_response), 16 MiB by default.
+    /// A larger one makes a dead letter.
+    pub fn max_response(mut self, bytes: usize) -> Self {
+        self.plan.max_response = bytes;
+        self
+    }
+
     /// The most attempts that workers make before a request is a dead letter, 25 by default.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.plan.max_attempts = attempts;
@@ -85,31 +121,31 @@ impl<C> WorkerBuilder<C> {
     }
 
     /// How long a worker may be silent before others take over its requests, 30 s by default.
-    /// Give the same to all the workers of a queue.
     pub fn lease(mut self, time: Duration) -> Self {
         self.plan.lease = time;
         self
     }
 
     /// How long a shutdown waits for attempts under way, 20 s by default. The rest are dropped, and
-    /// their requests go back to the queue.
+    /// their requests go back to the queue or, if not idempotent, become dead letters.
     pub fn grace(mut self, time: Duration) -> Self {
         self.plan.grace = time;
         self
     }
 
     /// Makes the worker, or names the setting that is wrong.
-    pub fn build(self) -> Result<Worker<C>, InvalidSetting> {
-        let Self { layer, plan } = self;
+    pub fn build(self) -> Result<Worker<C, H>, InvalidSetting> {
+        let Self { layer, handler, plan } = self;
         require_count("worker.max_attempts", plan.max_attempts as usize, MAX_ATTEMPTS as usize)?;
         require_count("worker.concurrency", plan.concurrency, MAX_CONCURRENCY)?;
         require_count("worker.rate", plan.rate as usize, u32::MAX as usize)?;
+        require_count("worker.max_response", plan.max_response, isize::MAX as usize)?;
         require_time("worker.ramp", plan.ramp, Duration::ZERO)?;
         require_time("worker.timeout", plan.timeout, Duration::from_millis(1))?;
         require_time("worker.lease", plan.lease, Duration::from_secs(1))?;
         require_time("worker.grace", plan.grace, Duration::ZERO)?;
         plan.backoff.check()?;
-        Ok(Worker { layer, plan: Arc::new(plan) })
+        Ok(Worker { layer, handler, plan })
     }
 }
 

@@ -3,17 +3,23 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use http::{
-    HeaderValue,
+    HeaderValue, StatusCode,
     header::{AUTHORIZATION, COOKIE},
 };
-use testbed::http::closed_port;
-use tower_seawall::{Http, http::RequestHead};
+use serde_json::json;
+use testbed::{
+    Script, Step,
+    http::{Upstream, closed_port},
+};
+use tower_seawall::{Http, OnError, http::RequestHead};
 use tower_seawall_queue::{
-    QueueError, QueueLayer,
+    QueueError, QueueLayer, SerdeCodec,
     http::{Credentials, HttpCodec},
 };
 
-use crate::support::{Recorder, Site, call, client, deferred, hasty, reason, start};
+use crate::support::{
+    Recorder, Site, call, client, deferred, hasty, messages, reason, send, start,
+};
 
 const SECRET: &str = "hunter2hunter2";
 
@@ -47,6 +53,9 @@ async fn by_default_a_request_with_a_credential_is_refused_and_the_error_names_i
         ("`x-plain`", server.put("/").header("x-plain", marked)),
         ("`referer`", server.put("/").header("referer", format!("/?token={SECRET}"))),
         ("`api_key`", server.put(&format!("/?page=1&api%5Fkey={SECRET}"))),
+        ("`pwd`", server.put("/").body(format!(r#"{{"a": {{,"pwd": ["{SECRET}"#))),
+        ("`content-encoding`", server.put("/").header("content-encoding", "br").body(SECRET)),
+        ("path", server.put(&format!("/eyJhbGc.eyJzdWI.{SECRET}"))),
         ("`password`", server.put("/").body(format!(r#"{{"password": "{SECRET}"}}"#))),
     ];
     let requests = requests.map(|(name, request)| (name, request.build().unwrap()));
@@ -112,7 +121,7 @@ async fn a_credential_cannot_serve_as_the_callers_name() {
     let layer = QueueLayer::new(&site.sqlite().await, codec);
     let request = client().get(closed_port()).bearer_auth(SECRET).build().unwrap();
     let error = call(&layer, &client(), request).await.unwrap_err();
-    assert!(error.to_string().contains("`identify` returned a credential"), "{error}");
+    assert!(messages(&error).contains("`identify` returned a credential"), "{error}");
 }
 
 #[tokio::test]
@@ -148,4 +157,44 @@ async fn the_user_can_rule_on_any_name_but_the_standard_ones() {
         let error = call(&layer, &client, get().header(name, "1").build().unwrap()).await;
         assert!(matches!(reason(&error.unwrap_err()), QueueError::Credential(_)));
     }
+}
+
+#[tokio::test]
+async fn a_serde_request_is_held_to_the_same_rule() {
+    let site = Site::new();
+    let codec = SerdeCodec::new(OnError::new()).secret("iban").not_secret("page_token");
+    let (layer, down) = (QueueLayer::new(&site.sqlite().await, codec), Script::new([Step::FAIL]));
+    for request in [
+        json!({ "user": { "passphrase": SECRET } }),
+        json!({ "pwd": 1234, "note": SECRET }),
+        json!({ "iban": SECRET }),
+        json!({ "headers": [["Authorization", SECRET]] }),
+        json!({ "url": format!("https://crm.test/?sig={SECRET}") }),
+        json!({ "payload": json!({ "api_key": SECRET }).to_string() }),
+        json!({ "bytes": format!("password={SECRET}").as_bytes() }),
+    ] {
+        let error = call(&layer, &down, request).await.unwrap_err();
+        let QueueError::Credential(message) = reason(&error) else { panic!("{error}") };
+        assert!(message.contains("give the queue a key") && !message.contains(SECRET), "{message}");
+    }
+    deferred(call(&layer, &down, json!({ "page_token": "visible", "max_tokens": 5 })).await);
+    assert!(site.has_on_disk("visible") && !site.has_on_disk(SECRET));
+}
+
+#[tokio::test]
+async fn a_response_that_quotes_a_credential_is_stored_without_it() {
+    let site = Site::new();
+    let queue = site.sqlite().await;
+    let upstream = Upstream::start(|hit, _| async move {
+        let status = if hit == 1 { StatusCode::BAD_GATEWAY } else { StatusCode::BAD_REQUEST };
+        (status, format!(r#"{SECRET} is stale, so use {{"refresh_token": "{SECRET:.7}-new"}}"#))
+    })
+    .await;
+    let codec = codec().credentials(|_| Some("us".into()), |_| async { Ok(bearer(SECRET)) });
+    let layer = QueueLayer::new(&queue, codec);
+    deferred(send(&layer, client().get(upstream.url("/")).bearer_auth(SECRET)).await);
+
+    let dead = start!(hasty(&layer), client(), reqwest::Request).drain(&queue).await;
+    assert_eq!(dead[0].response.as_ref().unwrap().body, r#"… is stale, so use {"refresh_token":…"#);
+    assert!(!site.has_on_disk(&SECRET[..7]));
 }

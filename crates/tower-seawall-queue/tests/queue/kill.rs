@@ -8,25 +8,28 @@ use tower_seawall_queue::Queue;
 
 use crate::{
     processes::{CONCURRENCY, Child, Dependency, submit, work},
-    support::{Site, client},
+    support::Site,
 };
 
 const KILLS: usize = 20;
 
 #[tokio::test]
-async fn every_deferred_request_is_delivered_through_twenty_kills() {
-    if let Some([name, file, url]) = Child::orders() {
-        let (queue, client) = (Queue::sqlite(name, file).await.unwrap(), client());
+async fn every_deferred_request_is_delivered_in_order_through_twenty_kills() {
+    if let Some([first, file, url]) = Child::orders() {
+        let queue = Queue::sqlite("crm", file).await.unwrap();
         let _worker = work(&queue, "child");
-        loop {
-            Child::report(submit(&queue, &client, &url).await.unwrap());
+        for number in first.parse::<u64>().unwrap().. {
+            Child::report(submit(&queue, &url, number).await.unwrap());
+            // No faster than they can be delivered, so that the test stays short.
+            sleep(ms(3)).await;
         }
     }
 
     let (site, dependency) = (Site::new(), Dependency::start().await);
     let mut deferred = HashSet::new();
     for kill in 0..KILLS {
-        let child = Child::spawn([&site.name, site.file().to_str().unwrap(), &dependency.url]);
+        let first = (kill * 1_000_000).to_string();
+        let child = Child::spawn([&first, site.file().to_str().unwrap(), &dependency.url]);
         // Some kills fall while the file is being created or opened, and the rest during the work.
         if kill % 5 == 0 {
             sleep(ms(rand::random_range(0..50))).await;
@@ -37,7 +40,7 @@ async fn every_deferred_request_is_delivered_through_twenty_kills() {
         deferred.extend(child.kill().await);
     }
 
-    let queue = site.sqlite().await;
+    let queue = Queue::sqlite("crm", site.file()).await.unwrap();
     assert!(work(&queue, "last").drain(&queue).await.is_empty());
     assert!(dependency.delivered_by("child") > 0, "no kill met a worker at work");
     assert!(dependency.duplicates_of(&deferred) <= KILLS * CONCURRENCY);

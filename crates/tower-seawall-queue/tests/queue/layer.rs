@@ -2,20 +2,22 @@
 
 use std::{collections::BTreeMap, io};
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use futures_util::{future::join_all, stream};
 use http::{Method, StatusCode};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use serde::{Deserialize, Serialize};
 use testbed::{Script, Step, http::Upstream, ms, secs};
 use tokio::sync::mpsc;
-use tower::{Layer, service_fn};
+use tower::{Layer, ServiceExt, service_fn};
 use tower_seawall::{ErrorKind, Http, OnError, TimeoutLayer, context, http::Idempotent};
 use tower_seawall_queue::{
     Delivery, NotQueued, QueueError, QueueLayer, SerdeCodec, http::HttpCodec,
 };
 
-use crate::support::{Recorder, Site, call, client, deferred, fill, hasty, reason, start};
+use crate::support::{
+    Recorder, Site, call, client, deferred, fill, hasty, messages, reason, start,
+};
 
 #[tokio::test]
 async fn a_success_and_a_permanent_failure_are_answered_and_not_stored() {
@@ -44,13 +46,16 @@ async fn a_post_is_not_stored_unless_it_is_safe_to_repeat() {
 }
 
 #[tokio::test]
-async fn a_rejected_request_is_stored_only_if_it_is_safe_to_repeat() {
+async fn a_rejection_proves_a_write_unsent_only_if_it_comes_straight_from_our_layer() {
     let site = Site::new();
     let protocol = OnError::new().idempotent_if(|sql: &String| sql.starts_with("SELECT"));
     let layer = QueueLayer::new(&site.open().await, SerdeCodec::new(protocol));
     let service = TimeoutLayer::new(secs(1)).layer(Script::new([Step::OK]));
-    let late = |sql: &str| context::with_deadline(ms(0), call(&layer, &service, sql.to_owned()));
+    deferred(context::with_deadline(ms(0), call(&layer, &service, "INSERT".to_owned())).await);
 
+    // This one may have done anything before it passed the rejection on.
+    let foreign = service_fn(move |sql: String| service.clone().oneshot(sql));
+    let late = |sql: &str| context::with_deadline(ms(0), call(&layer, &foreign, sql.to_owned()));
     assert!(late("INSERT").await.unwrap_err().is_rejection());
     deferred(late("SELECT").await);
 }
@@ -124,8 +129,7 @@ async fn a_streamed_body_is_stored_up_to_the_limit_and_sent_whole_past_it() {
     assert!(matches!(reason(&error), QueueError::TooLarge { limit: 8 }), "{error}");
 
     start!(hasty(&layer), hyper, http::Request<Body>).drain(&queue).await;
-    let bodies: Vec<Bytes> = server.requests().into_iter().map(http::Request::into_body).collect();
-    assert_eq!(bodies, ["12345678", "123456789", "12345678"]);
+    assert_eq!(server.bodies(), ["12345678", "123456789", "12345678"]);
 }
 
 #[tokio::test]
@@ -134,7 +138,7 @@ async fn a_request_past_the_limit_gets_an_error_with_both_causes() {
     let queue = site.open_with(|queue| queue.max_size(8)).await;
     let request = Recorder::start(&[503]).await.put("/").body("123456789").build().unwrap();
     let error = call(&QueueLayer::http(&queue), &client(), request).await.unwrap_err();
-    assert!(error.to_string().ends_with(
+    assert!(messages(&error).contains(
         "the response was 503 Service Unavailable, and the request was not queued: \
          the request is over queue.max_size, which is 8 bytes"
     ));

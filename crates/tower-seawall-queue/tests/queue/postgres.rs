@@ -8,8 +8,9 @@ use tokio::process::Command;
 use tower_seawall_queue::{Id, Queue};
 
 use crate::{
+    database::Database,
     processes::{CONCURRENCY, Child, Dependency, submit, work},
-    support::{POSTGRES_URL, Site, client, fill, until},
+    support::{POSTGRES_URL, Site, fill, until},
 };
 
 fn setting(name: &str) -> String {
@@ -21,6 +22,7 @@ struct Fleet {
     queue: Queue,
     dependency: Dependency,
     deferred: HashSet<Id>,
+    writes: u64,
     workers: Vec<Child>,
 }
 
@@ -34,7 +36,8 @@ impl Fleet {
         let (site, url, dependency) =
             (Site::new(), setting(POSTGRES_URL), Dependency::start().await);
         let queue = Queue::postgres(&*site.name, &url).await.unwrap();
-        let mut fleet = Self { queue, dependency, deferred: HashSet::new(), workers: Vec::new() };
+        let mut fleet =
+            Self { queue, dependency, deferred: HashSet::new(), writes: 0, workers: Vec::new() };
         while fleet.deferred.len() < 1000 {
             fleet.submit().await;
         }
@@ -44,7 +47,8 @@ impl Fleet {
     }
 
     async fn submit(&mut self) {
-        self.deferred.extend(submit(&self.queue, &client(), &self.dependency.url).await);
+        self.writes += 1;
+        self.deferred.extend(submit(&self.queue, &self.dependency.url, self.writes).await);
     }
 
     fn deliveries(&self) -> [usize; 2] {
@@ -104,8 +108,8 @@ async fn a_write_waits_for_the_disk_although_the_server_is_set_not_to() {
     let mut connection = PgConnection::connect(&url).await.unwrap();
     let level = sqlx::query_scalar::<_, String>("SHOW synchronous_commit");
     assert_eq!(level.fetch_one(&mut connection).await.unwrap(), "off");
-    let guard = "ALTER TABLE apalis.jobs ADD CHECK
-                 (job_type <> 'durable' OR current_setting('synchronous_commit') = 'on')";
+    let guard = "ALTER TABLE seawall.queue_requests
+                 ADD CHECK (current_setting('synchronous_commit') = 'on') NOT VALID";
     sqlx::raw_sql(guard).execute(&mut connection).await.unwrap();
 
     assert_eq!(fill(&queue, 3).await.len(), 3);
@@ -135,4 +139,34 @@ async fn a_server_that_cannot_be_reached_is_an_error_without_the_password() {
     let error = Queue::builder("crm").timeout(secs(60)).postgres(&url).await.unwrap_err();
     let message = format!("{error} {error:?}");
     assert!(message.contains("refused") && !message.contains("hunter2"), "{message}");
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run .ci/postgres"]
+async fn the_privileges_that_the_manual_names_are_enough() {
+    let database = Database::new().await;
+    let as_role = |role: &str| {
+        let (_, server) = database.address.split_once('@').unwrap();
+        format!("postgres://{role}:test@{server}")
+    };
+    database
+        .run(
+            "CREATE ROLE queue_owner LOGIN PASSWORD 'test'; CREATE ROLE app LOGIN PASSWORD 'test';
+             ALTER ROLE app SET default_transaction_isolation = serializable;
+             REVOKE ALL ON SCHEMA public FROM PUBLIC; CREATE SCHEMA apalis",
+        )
+        .await;
+    let error = Queue::postgres("crm", &as_role("queue_owner")).await.unwrap_err().to_string();
+    assert!(
+        error.contains("permission denied") && error.contains("must own the schema"),
+        "{error}"
+    );
+
+    let manual = include_str!("../../../../docs/queue.md").split("```sql").nth(1).unwrap();
+    let (for_owner, for_others) = manual.split_once("```").unwrap().0.split_once("\n\n").unwrap();
+    for (grants, role) in [(for_owner, "queue_owner"), (for_others, "app")] {
+        database.run(grants).await;
+        let queue = Queue::postgres(role, &as_role(role)).await.unwrap();
+        crate::application::exercise(&queue).await;
+    }
 }

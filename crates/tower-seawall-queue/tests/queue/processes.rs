@@ -19,9 +19,10 @@ use tokio::{
 use tower::ServiceExt;
 use tower_seawall_queue::{Delivery, Id, Queue, QueueLayer};
 
-use crate::support::{Running, call, client, hasty, start};
+use crate::support::{Running, client, hasty, send, start};
 
 pub(crate) const CONCURRENCY: usize = 8;
+const RESOURCES: u64 = 40;
 const ORDERS: &str = "SEAWALL_CHILD";
 const SIGKILL: i32 = 9;
 
@@ -30,16 +31,24 @@ pub(crate) struct Dependency {
     pub(crate) url: String,
     /// For each key, the workers that delivered it.
     deliveries: Arc<Mutex<HashMap<String, Vec<String>>>>,
+    /// For each resource, the numbers of the writes that took effect, in the order that they did.
+    writes: Arc<Mutex<HashMap<String, Vec<u64>>>>,
 }
 
 impl Dependency {
     pub(crate) async fn start() -> Self {
         let deliveries = Arc::<Mutex<HashMap<_, Vec<_>>>>::default();
-        let seen = deliveries.clone();
+        let writes = Arc::<Mutex<HashMap<_, Vec<_>>>>::default();
+        let (seen, written) = (deliveries.clone(), writes.clone());
         let upstream = Upstream::start(move |hit, request| {
             let header = |name| Some(request.headers().get(name)?.to_str().unwrap().to_owned());
             let delivery = header("idempotency-key").zip(header("x-worker"));
             let delivery = delivery.filter(|_| hit % 10 != 0);
+            if delivery.is_some() {
+                let (resource, number) = (request.uri().path(), header("x-number").unwrap());
+                let mut written = written.lock().unwrap();
+                written.entry(resource.to_owned()).or_default().push(number.parse().unwrap());
+            }
             let seen = seen.clone();
             async move {
                 let Some((key, worker)) = delivery else { return StatusCode::SERVICE_UNAVAILABLE };
@@ -50,28 +59,34 @@ impl Dependency {
             }
         })
         .await;
-        Self { url: upstream.url("/"), deliveries }
+        Self { url: upstream.url("/"), deliveries, writes }
     }
 
     pub(crate) fn delivered_by(&self, worker: &str) -> usize {
         self.deliveries.lock().unwrap().values().flatten().filter(|by| *by == worker).count()
     }
 
-    /// Checks that all of `deferred` arrived, and returns the number of duplicates.
+    /// Checks that all of `deferred` arrived, each resource's in order, and counts the duplicates.
     pub(crate) fn duplicates_of(&self, deferred: &HashSet<Id>) -> usize {
+        let writes = self.writes.lock().unwrap();
+        assert!(writes.values().any(|numbers| numbers.first() != numbers.last()));
+        for (resource, numbers) in &*writes {
+            assert!(numbers.is_sorted(), "{resource} was written in the order {numbers:?}");
+        }
         let deliveries = self.deliveries.lock().unwrap();
         let is_lost = |id: &&Id| !deliveries.contains_key(&format!("\"{id}\""));
         let lost: Vec<_> = deferred.iter().filter(is_lost).collect();
         assert!(lost.is_empty(), "lost {lost:?}");
         let duplicates = deliveries.values().map(|workers| workers.len() - 1).sum();
-        println!("{} deferred, none lost, {duplicates} duplicates", deferred.len());
+        println!("{} deferred, none lost or out of order, {duplicates} duplicates", deferred.len());
         duplicates
     }
 }
 
-/// Makes one call, which the dependency refuses. `None` means that it could not be stored.
-pub(crate) async fn submit(queue: &Queue, client: &reqwest::Client, url: &str) -> Option<Id> {
-    match call(&QueueLayer::http(queue), client, client.put(url).build().unwrap()).await {
+/// Makes write `number`, which the dependency refuses. `None` means that it could not be stored.
+pub(crate) async fn submit(queue: &Queue, url: &str, number: u64) -> Option<Id> {
+    let request = client().put(format!("{url}{}", number % RESOURCES)).header("x-number", number);
+    match send(&QueueLayer::http(queue), request).await {
         Ok(Delivery::Deferred(id)) => Some(id),
         Ok(Delivery::Answered(response)) => panic!("answered with {}", response.status()),
         Err(_) => None,
@@ -99,7 +114,14 @@ pub(crate) struct Child {
 impl Child {
     /// Runs the current test, in which [`Child::orders`] then gives `orders`.
     pub(crate) fn spawn(orders: [&str; 3]) -> Self {
-        let mut process = Command::new(env::current_exe().unwrap())
+        Self::spawn_after(":", orders)
+    }
+
+    /// The same, in a shell that first runs `set_up`.
+    pub(crate) fn spawn_after(set_up: &str, orders: [&str; 3]) -> Self {
+        let mut process = Command::new("sh")
+            .args(["-c", &format!("{set_up}; exec \"$@\""), "sh"])
+            .arg(env::current_exe().unwrap())
             .args(["--exact", std::thread::current().name().unwrap()])
             .args(["--include-ignored", "--nocapture"])
             .env(ORDERS, serde_json::to_string(&orders).unwrap())

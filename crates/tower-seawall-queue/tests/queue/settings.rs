@@ -33,6 +33,7 @@ async fn a_worker_names_its_wrong_setting() {
         ("worker.max_attempts", worker().max_attempts(0)),
         ("worker.concurrency", worker().concurrency(0)),
         ("worker.rate", worker().rate(0)),
+        ("worker.max_response", worker().max_response(0)),
         ("worker.ramp", worker().ramp(Duration::MAX)),
         ("worker.timeout", worker().timeout(Duration::ZERO)),
         ("worker.lease", worker().lease(ms(999))),

@@ -7,7 +7,7 @@ use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 use testbed::{Logs, Script, Step, eventually, secs};
 use tower_seawall_queue::{Queue, QueueError, QueueLayer};
 
-use crate::support::{Site, call, fill, hasty, reason, start};
+use crate::support::{Site, call, fill, hasty, messages, reason, start};
 
 /// Runs `sql` behind the queue's back.
 pub(crate) async fn tamper(site: &Site, sql: &'static str) -> SqliteConnection {
@@ -21,12 +21,13 @@ pub(crate) async fn tamper(site: &Site, sql: &'static str) -> SqliteConnection {
 async fn a_failed_write_gives_an_error_with_both_causes() {
     let site = Site::new();
     let layer = QueueLayer::on_error(&site.sqlite().await);
-    let sql = "CREATE TRIGGER t BEFORE INSERT ON Jobs BEGIN SELECT RAISE(FAIL, 'bad disk'); END";
+    let sql = "CREATE TRIGGER t BEFORE INSERT ON seawall_queue_requests
+               BEGIN SELECT RAISE(FAIL, 'bad disk'); END";
     tamper(&site, sql).await;
 
     let error = call(&layer, &Script::new([Step::FAIL]), 1).await.unwrap_err();
     assert!(matches!(reason(&error), QueueError::Store(_)));
-    let message = error.to_string();
+    let message = messages(&error);
     assert!(message.contains("call 1 failed") && message.contains("bad disk"), "{message}");
 }
 
@@ -38,7 +39,7 @@ async fn no_call_is_reported_as_deferred_while_its_write_waits() {
     let _writer = tamper(&site, "BEGIN IMMEDIATE").await;
 
     let error = call(&QueueLayer::on_error(&queue), &Script::new([Step::FAIL]), 1).await;
-    assert!(error.unwrap_err().to_string().ends_with("did not answer within 3s"));
+    assert!(messages(&error.unwrap_err()).ends_with("did not answer within 3s"));
 }
 
 #[tokio::test]
@@ -47,15 +48,17 @@ async fn a_worker_outlasts_a_failing_store_and_sends_nothing_twice() {
     let site = Site::new();
     let queue = site.sqlite().await;
     fill(&queue, 5).await;
-    let sql = "CREATE TRIGGER t BEFORE DELETE ON Jobs BEGIN SELECT RAISE(FAIL, 'bad disk'); END";
+    let sql = "CREATE TRIGGER t BEFORE DELETE ON seawall_queue_requests
+               BEGIN SELECT RAISE(ROLLBACK, 'bad disk'); END";
     tamper(&site, sql).await;
     let script = Script::new([Step::OK]);
     let worker = start!(hasty(&QueueLayer::on_error(&queue)), script, u32);
     eventually(|| logs.text().contains("bad disk")).await;
+    eventually(|| queue.stalled().is_some_and(|cause| cause.contains("bad disk"))).await;
 
     tamper(&site, "DROP TRIGGER t").await;
     assert!(worker.drain(&queue).await.is_empty());
-    assert_eq!(script.calls(), 5);
+    assert_eq!((script.calls(), queue.stalled()), (5, None));
 }
 
 #[tokio::test]
@@ -84,11 +87,48 @@ async fn a_file_that_is_no_database_is_named_and_left_alone() {
 
 #[cfg(unix)]
 #[tokio::test]
-async fn a_new_file_and_its_journal_are_private() {
+async fn the_file_and_its_journal_are_private_whoever_made_them() {
     use std::os::unix::fs::PermissionsExt;
-    let site = Site::new();
-    let _queue = site.sqlite().await;
-    for file in [site.file(), site.file().with_extension("db-wal")] {
-        assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+    for content in [None, Some(&[][..]), Some(&include_bytes!("../samples/format-1.db")[..])] {
+        let site = Site::new();
+        if let Some(content) = content {
+            fs::write(site.file(), content).unwrap();
+            fs::set_permissions(site.file(), PermissionsExt::from_mode(0o666)).unwrap();
+        }
+        let _queue = site.sqlite().await;
+        for file in [site.file(), site.file().with_extension("db-wal")] {
+            assert_eq!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0o600);
+        }
     }
+}
+
+/// A limit on the size of files stands in for the disk, since it needs no privilege.
+#[cfg(unix)]
+#[tokio::test]
+async fn on_a_full_disk_a_worker_delivers_or_says_why_and_loses_nothing() {
+    use crate::{processes::Child, support::deferred};
+
+    if let Some([name, file, _]) = Child::orders() {
+        let queue = Queue::sqlite(name, file).await.unwrap();
+        let (layer, down) = (QueueLayer::on_error(&queue), Script::new([Step::FAIL]));
+        let mut ids = Vec::new();
+        while let outcome @ Ok(_) = call(&layer, &down, "x".repeat(9000)).await {
+            ids.push(deferred(outcome));
+        }
+        let up = Script::new([Step::OK]);
+        let _worker = start!(hasty(&layer), up, String);
+        let is_explained = || queue.stalled().is_some_and(|cause| cause.contains("disk"));
+        eventually(|| up.calls() == ids.len() || is_explained()).await;
+        let stats = queue.stats().await.unwrap();
+        assert!(stats.dead == 0 && stats.depth as usize + up.calls() >= ids.len());
+        println!("{} of {} were delivered; {:?}", up.calls(), ids.len(), queue.stalled());
+        Child::report(ids[0]);
+        return std::future::pending().await;
+    }
+    let site = Site::new();
+    let orders = [&site.name, site.file().to_str().unwrap(), ""].map(str::to_owned);
+    let child =
+        Child::spawn_after("trap '' XFSZ; ulimit -f 1024", orders.each_ref().map(|it| &**it));
+    eventually(|| child.has_reported()).await;
+    child.kill().await;
 }

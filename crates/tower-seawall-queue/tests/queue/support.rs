@@ -15,8 +15,8 @@ use tokio::{sync::oneshot, task::JoinHandle};
 use tower::{Layer, Service, ServiceExt};
 use tower_seawall::{Error, retry::Backoff};
 use tower_seawall_queue::{
-    DeadLetter, Delivery, Id, NotQueued, Queue, QueueBuilder, QueueError, QueueLayer, Stats,
-    Worker, WorkerBuilder,
+    Delivery, Entry, Id, NotQueued, Queue, QueueBuilder, QueueError, QueueLayer, Stats, Worker,
+    WorkerBuilder, http::HttpCodec,
 };
 
 #[cfg(feature = "postgres")]
@@ -44,12 +44,19 @@ impl Site {
     }
 
     pub(crate) async fn open_with(&self, set: impl FnOnce(QueueBuilder) -> QueueBuilder) -> Queue {
+        self.try_open(set).await.unwrap()
+    }
+
+    pub(crate) async fn try_open(
+        &self,
+        set: impl FnOnce(QueueBuilder) -> QueueBuilder,
+    ) -> Result<Queue, QueueError> {
         let builder = set(Queue::builder(&*self.name));
         #[cfg(feature = "postgres")]
         if let Ok(url) = std::env::var(POSTGRES_URL) {
-            return builder.postgres(&url).await.unwrap();
+            return builder.postgres(&url).await;
         }
-        builder.sqlite(self.file()).await.unwrap()
+        builder.sqlite(self.file()).await
     }
 
     pub(crate) async fn sqlite(&self) -> Queue {
@@ -91,6 +98,12 @@ pub(crate) fn reason(error: &Error) -> &QueueError {
     error.downcast_ref::<NotQueued>().expect("the queue was asked").reason()
 }
 
+/// The messages of `error` and all its sources.
+pub(crate) fn messages(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
 /// Queues the numbers below `count`.
 pub(crate) async fn fill(queue: &Queue, count: u32) -> Vec<Id> {
     let (layer, down) = (QueueLayer::on_error(queue), testbed::Script::new([testbed::Step::FAIL]));
@@ -124,7 +137,7 @@ impl Running {
     }
 
     /// Stops it once nothing is left to send, and returns the dead letters.
-    pub(crate) async fn drain(self, queue: &Queue) -> Vec<DeadLetter> {
+    pub(crate) async fn drain(self, queue: &Queue) -> Vec<Entry> {
         until(queue, |stats| stats.depth == 0).await;
         self.stop().await;
         queue.dead_letters(None, 100).await.unwrap()
@@ -154,6 +167,14 @@ pub(crate) fn client() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().build().unwrap()
 }
 
+/// Makes one call with reqwest.
+pub(crate) async fn send(
+    layer: &QueueLayer<HttpCodec>,
+    request: reqwest::RequestBuilder,
+) -> Result<Delivery<reqwest::Response>, Error> {
+    call(layer, &client(), request.build().unwrap()).await
+}
+
 /// Answers with its statuses in turn, and repeats the last.
 pub(crate) struct Recorder {
     pub(crate) upstream: Upstream,
@@ -179,6 +200,14 @@ impl Recorder {
 
     pub(crate) fn put(&self, path: &str) -> reqwest::RequestBuilder {
         client().put(self.upstream.url(path))
+    }
+
+    pub(crate) fn post(&self, path: &str) -> reqwest::RequestBuilder {
+        client().post(self.upstream.url(path))
+    }
+
+    pub(crate) fn bodies(&self) -> Vec<Bytes> {
+        self.requests().into_iter().map(http::Request::into_body).collect()
     }
 
     pub(crate) fn requests(&self) -> Vec<http::Request<Bytes>> {

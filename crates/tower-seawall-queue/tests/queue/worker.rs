@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use http::StatusCode;
 use testbed::{Script, Step, eventually, http::Upstream, ms, secs};
 use tokio::{
@@ -18,7 +19,7 @@ use tower_seawall::{
     retry::{Backoff, Jitter},
 };
 use tower_seawall_queue::{
-    QueueLayer, SerdeCodec,
+    Change, Filter, QueueLayer, SerdeCodec,
     http::{HttpCodec, StoredRequest},
 };
 
@@ -194,6 +195,23 @@ async fn a_shutdown_finishes_what_is_under_way_and_starts_no_more() {
     worker.run(service, shutdown).await.unwrap();
     assert_eq!(*started.lock().unwrap(), 4);
     assert_eq!(queue.stats().await.unwrap().depth, 6);
+}
+
+#[tokio::test]
+async fn the_stop_future_may_use_the_queue() {
+    let site = Site::new();
+    let queue = site.open().await;
+    let ids = join_all((0..25).map(|_| fill(&queue, 20))).await;
+    let script = Script::new([Step::OK]);
+    let is_empty = async {
+        while queue.stats().await.unwrap().depth > 0 {
+            // A write, which takes the connection that the worker needs.
+            queue.change(Change::Retry, &Filter::waiting().id(ids[0][0])).await.unwrap();
+        }
+    };
+    let worker = hasty(&QueueLayer::on_error(&queue)).build().unwrap();
+    worker.run::<u32, _>(script.clone(), is_empty).await.unwrap();
+    assert_eq!(script.calls(), 500);
 }
 
 #[tokio::test]
