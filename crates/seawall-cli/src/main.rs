@@ -9,7 +9,7 @@ use std::{
 
 use clap::Parser;
 
-use self::commands::{Check, Simulate};
+use self::commands::{Check, Queue, Simulate};
 
 /// See what a tower-seawall policy does in an outage before you ship it.
 #[derive(Debug, Parser)]
@@ -20,12 +20,15 @@ enum Command {
     Simulate(Simulate),
     /// Validates a policy file, and explains each policy in plain words
     Check(Check),
+    /// Shows, retries and discards the requests in a retry queue
+    Queue(Queue),
 }
 
 fn main() -> ExitCode {
     let report = match Command::parse() {
         Command::Simulate(simulate) => simulate.run(),
         Command::Check(check) => check.run(),
+        Command::Queue(queue) => queue.run(),
     };
     let printed = report.and_then(|report| match io::stdout().write_all(report.text.as_bytes()) {
         // A reader such as `head` has seen enough, which changes no verdict.
