@@ -116,8 +116,8 @@ impl QueueBuilder {
         for batch in old.chunks(UPGRADE_BATCH) {
             within(timeout, store.upgrade(&keys, batch)).await?;
         }
-        if !old.is_empty() {
-            within(timeout, store.checkpoint()).await?;
+        if !old.is_empty() && !keys.is_empty() {
+            within(timeout, store.checkpoint(true)).await?;
         }
         let (locks, writer, stall) = Default::default();
         Ok(Queue(Arc::new(Core { store, keys, max_size, timeout, locks, writer, stall })))

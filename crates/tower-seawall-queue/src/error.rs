@@ -34,7 +34,10 @@ pub enum QueueError {
     },
     /// The queue is in the first format, and the builder was told to
     /// [change nothing](crate::QueueBuilder::existing).
-    NeedsUpgrade,
+    NeedsUpgrade {
+        /// The queue's name.
+        name: String,
+    },
     /// The request cannot be turned into a record.
     Encode(BoxError),
     /// A record or an id cannot be read.
@@ -60,9 +63,10 @@ impl fmt::Display for QueueError {
             Self::NotFound { name, queues } => {
                 write!(f, "there is no queue {name:?}; the database has {queues:?}")
             }
-            Self::NeedsUpgrade => f.write_str(
-                "the queue is in format 1; stop the programs that use it, then open it with this \
-                 version, or run `seawall queue upgrade`",
+            Self::NeedsUpgrade { name } => write!(
+                f,
+                "the queue {name:?} is in format 1; stop the programs that use it, then open it \
+                 with this version, or run `seawall queue upgrade`",
             ),
             Self::Encode(error) => write!(f, "cannot encode the request: {error}"),
             Self::Decode(error) => write!(f, "cannot decode: {error}"),

@@ -134,7 +134,7 @@ impl Queue {
             self.ask(|store| store.reencrypt(keys, batch)).await?;
         }
         self.ask(|store| store.note_key(keys, true)).await?;
-        self.ask(|store| store.checkpoint()).await?;
+        self.ask(|store| store.checkpoint(true)).await?;
         Ok(places.len())
     }
 

@@ -42,7 +42,7 @@ static NO_VALUE: LazyLock<Regex> = LazyLock::new(|| {
 /// A name that is itself written as a value: in a multipart body, beside `value`, or in a pair.
 static QUOTED_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r#"content-disposition:[^\r\n]*?[;\x20]name="?(NAME)
+        r#"content-disposition:[^\r\n:]*?[;\x20]name="?(NAME)
          | (NAME)["']\s*,?\s*["']?value["']?\s*[:=]
          | \[\s*"(NAME)"\s*,\s*"[^"]+"\s*\]"#,
     )

@@ -1,7 +1,7 @@
 //! Stores the requests of concurrent calls in one commit.
 
 use std::{
-    mem,
+    collections::VecDeque,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -11,12 +11,15 @@ use crate::{
     Queue, QueueError,
     order::KeyGuard,
     queue::within,
-    store::{NewRequest, Store},
+    store::{LOCK_TIMEOUT, NewRequest},
 };
+
+/// The requests and the bytes at which a commit takes no more.
+const BATCH: (usize, usize) = (32, 16 << 20);
 
 #[derive(Default)]
 pub(crate) struct Writer {
-    pending: Mutex<Vec<Pending>>,
+    pending: Mutex<VecDeque<Pending>>,
     committing: AsyncMutex<()>,
 }
 
@@ -28,7 +31,22 @@ struct Pending {
 }
 
 impl Writer {
-    fn pending(&self) -> MutexGuard<'_, Vec<Pending>> {
+    /// The oldest requests whose callers still wait. Each that is left has a task to come for it.
+    fn take_batch(&self) -> Vec<Pending> {
+        let (mut pending, mut batch, mut bytes) = (self.pending(), Vec::new(), 0);
+        while batch.len() < BATCH.0
+            && bytes < BATCH.1
+            && let Some(next) = pending.pop_front()
+        {
+            if !next.stored.is_closed() {
+                bytes += next.request.record.len();
+                batch.push(next);
+            }
+        }
+        batch
+    }
+
+    fn pending(&self) -> MutexGuard<'_, VecDeque<Pending>> {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -41,7 +59,7 @@ impl Queue {
         guard: Option<KeyGuard>,
     ) -> Result<(), QueueError> {
         let (stored, answer) = oneshot::channel();
-        self.0.writer.pending().push(Pending { request, stored, _guard: guard });
+        self.0.writer.pending().push_back(Pending { request, stored, _guard: guard });
         // In a task, since the commit is for other callers too, and this one may be dropped.
         tokio::spawn(self.clone().commit_pending());
         within(self.0.timeout, async { Ok(answer.await?) }).await?
@@ -49,16 +67,18 @@ impl Queue {
 
     async fn commit_pending(self) {
         let _committing = self.0.writer.committing.lock().await;
-        let mut batch = mem::take(&mut *self.0.writer.pending());
-        batch.retain(|pending| !pending.stored.is_closed());
+        let batch = self.0.writer.take_batch();
         if batch.is_empty() {
             return;
         }
         let requests: Vec<_> = batch.iter().map(|pending| &pending.request).collect();
-        let taken = self.ask(|store: &Store| store.push(&requests)).await;
-        for (place, pending) in batch.into_iter().enumerate() {
-            let _ = pending.stored.send(match &taken {
-                Ok(taken) if place < *taken => Ok(()),
+        // A statement goes on after its callers give up, so their keys stay locked until it must
+        // have ended.
+        let limit = self.0.timeout.saturating_add(LOCK_TIMEOUT);
+        let stored = within(limit, self.0.store.push(&requests)).await;
+        for pending in batch {
+            let _ = pending.stored.send(match &stored {
+                Ok(ids) if ids.contains(&pending.request.id) => Ok(()),
                 Ok(_) => Err(QueueError::Full),
                 Err(QueueError::Store(error)) => Err(QueueError::Store(error.to_string().into())),
                 Err(other) => Err(QueueError::Store(other.to_string().into())),

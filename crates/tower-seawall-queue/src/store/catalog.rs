@@ -31,21 +31,18 @@ impl Database {
         if !queues.iter().any(|queue| *queue == *name) {
             return Err(QueueError::NotFound { name: name.to_string(), queues }.into());
         }
+        let needs_upgrade = || QueueError::NeedsUpgrade { name: name.to_string() };
         if !self.has_table("seawall", "queue_catalog").await? {
-            return Err(QueueError::NeedsUpgrade.into());
+            return Err(needs_upgrade().into());
         }
         let sql = "SELECT id, format, key_ids FROM seawall.queue_catalog WHERE name = $1";
-        let row = self.read(sql, values![&*name]).await?.pop().ok_or(QueueError::NeedsUpgrade)?;
+        let row = self.read(sql, values![&*name]).await?.pop().ok_or_else(needs_upgrade)?;
         check_format(&row)?;
         if !keys.is_empty() {
             keys.require(&row.bytes(2)?)?;
         }
-        let store = Store { database: self, name, queue: row.int(0)? };
-        if store.old_ids().await?.is_empty() {
-            Ok(store)
-        } else {
-            Err(QueueError::NeedsUpgrade.into())
-        }
+        let store = Store { database: self, name: name.clone(), queue: row.int(0)? };
+        if store.old_ids().await?.is_empty() { Ok(store) } else { Err(needs_upgrade().into()) }
     }
 
     /// Opens a queue, and creates whatever is missing.
@@ -113,7 +110,7 @@ impl Store {
     /// Checks that `keys` can read the queue, and notes that the current one is in use: beside the
     /// others, or `alone`.
     pub(crate) async fn note_key(&self, keys: &Keys, alone: bool) -> Result<()> {
-        let (mut transaction, _) = self.lock().await?;
+        let mut transaction = self.lock().await?;
         let sql = "SELECT key_ids FROM seawall.queue_catalog WHERE id = $1";
         for row in transaction.run(sql, values![self.queue]).await? {
             let all = keys.require(&row.bytes(0)?)?;
@@ -123,8 +120,8 @@ impl Store {
         transaction.commit().await
     }
 
-    pub(crate) async fn checkpoint(&self) -> Result<()> {
-        self.database.checkpoint().await
+    pub(crate) async fn checkpoint(&self, erase: bool) -> Result<()> {
+        self.database.checkpoint(erase).await
     }
 }
 

@@ -12,7 +12,7 @@ impl Store {
     /// Makes `change` to the requests at these places, if they are still dead or still live as
     /// given. Returns for each whether it did.
     pub(crate) async fn change(&self, change: Change, rows: &[(i64, State)]) -> Result<Vec<bool>> {
-        let (mut transaction, _) = self.lock().await?;
+        let mut transaction = self.lock().await?;
         let (mut changed, mut deleted) = (Vec::new(), 0);
         for &(seq, seen) in rows {
             let sql =
@@ -42,13 +42,13 @@ impl Store {
                 unblock(&mut transaction, key).await?;
             }
         }
-        self.commit(transaction, -deleted).await?;
+        self.commit(transaction, deleted).await?;
         Ok(changed)
     }
 
     /// Writes the requests at these places again, under the current key.
     pub(crate) async fn reencrypt(&self, keys: &Keys, places: &[i64]) -> Result<()> {
-        let (mut transaction, _) = self.lock().await?;
+        let mut transaction = self.lock().await?;
         let sql = "SELECT seq, id, record, failure FROM seawall.queue_requests
                    WHERE seq = ANY($1) FOR UPDATE";
         for row in transaction.run(sql, values![places]).await? {

@@ -43,7 +43,7 @@ impl Store {
     /// It also frees `worker`'s own claims that are not `held`: those that it never started, and
     /// those that were committed just as a connection broke, which it never heard of.
     pub(crate) async fn renew(&self, worker: i64, lease: Duration, held: &[i64]) -> Result<()> {
-        let (mut transaction, _) = self.lock().await?;
+        let mut transaction = self.lock().await?;
         let extend = format!(
             "UPDATE seawall.queue_requests SET due = {NOW} + $3 WHERE seq = ANY($1) AND worker = $2"
         );
@@ -75,7 +75,7 @@ impl Store {
     ) -> Result<Vec<Claim>> {
         let mut transaction = match done {
             [] => self.database.begin().await?,
-            _ => self.lock().await?.0,
+            _ => self.lock().await?,
         };
         let deleted = settle(&mut transaction, worker, done).await?;
         let sql = format!(
@@ -88,7 +88,7 @@ impl Store {
         );
         let values = values![self.queue, worker, millis(lease), i64::try_from(wanted)?];
         let rows = if wanted == 0 { Vec::new() } else { transaction.run(&sql, values).await? };
-        self.commit(transaction, -deleted).await?;
+        self.commit(transaction, deleted).await?;
         rows.iter().map(claim).collect()
     }
 }

@@ -38,6 +38,8 @@ const DEAD: i64 = 3;
 /// Dead, and a later request with its key has been sent.
 const OVERTAKEN: i64 = 4;
 
+/// The longest that the database lets a statement wait for a lock.
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 /// The queue has its own limit, which covers the wait for a connection.
 const NO_POOL_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
@@ -50,20 +52,21 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// Begins a transaction that holds the queue's lock. Also returns the room for more requests.
-    async fn lock(&self) -> Result<(Transaction, i64)> {
+    /// Begins a transaction that holds the queue's lock. In SQLite, every transaction does.
+    async fn lock(&self) -> Result<Transaction> {
         let mut transaction = self.database.begin().await?;
-        let sql = "SELECT capacity - stored FROM seawall.queue_catalog WHERE id = $1 FOR UPDATE";
-        let rows = transaction.run(sql, values![self.queue]).await?;
-        let room = rows.first().ok_or("the queue has been removed from its database")?.int(0)?;
-        Ok((transaction, room))
+        if !self.database.is_sqlite() {
+            let sql = "SELECT 1 FROM seawall.queue_catalog WHERE id = $1 FOR UPDATE";
+            transaction.run(sql, values![self.queue]).await?;
+        }
+        Ok(transaction)
     }
 
-    /// Commits, and counts the requests that the transaction added or, if negative, removed.
-    async fn commit(&self, mut transaction: Transaction, added: i64) -> Result<()> {
-        if added != 0 {
-            let sql = "UPDATE seawall.queue_catalog SET stored = stored + $2 WHERE id = $1";
-            transaction.run(sql, values![self.queue, added]).await?;
+    /// Commits, and takes the requests that were `deleted` off the queue's count.
+    async fn commit(&self, mut transaction: Transaction, deleted: i64) -> Result<()> {
+        if deleted != 0 {
+            let sql = "UPDATE seawall.queue_catalog SET stored = stored - $2 WHERE id = $1";
+            transaction.run(sql, values![self.queue, deleted]).await?;
         }
         transaction.commit().await
     }

@@ -1,5 +1,7 @@
 //! Connecting to PostgreSQL.
 
+use std::time::Duration;
+
 use sqlx::{
     Connection, Executor, PgConnection,
     postgres::{PgConnectOptions, PgPoolOptions},
@@ -11,12 +13,17 @@ use super::{Database, Result};
 /// - A database or a role may have been told to answer before a commit is on disk. Stricter levels,
 ///   such as `remote_apply`, are left alone.
 /// - A queue grows faster than its statistics, so a plan made while it was empty must use an index.
+/// - A statement must see what was committed while it waited for the queue's lock.
 /// - A process that freezes in a transaction must not keep the queue's lock.
 const SESSION: &str = "
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off';
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
+    SET default_transaction_isolation = 'read committed'; SET lock_timeout = '30s';
     SET idle_in_transaction_session_timeout = '20s'";
+
+/// A connection that was in use this recently is not tested again, which saves a round trip.
+const TRUSTED_IDLE_TIME: Duration = Duration::from_millis(100);
 
 impl Database {
     pub(crate) async fn postgres(url: &str) -> Result<Self> {
@@ -30,6 +37,15 @@ impl Database {
 
         let pool = PgPoolOptions::new()
             .acquire_timeout(super::NO_POOL_TIMEOUT)
+            .test_before_acquire(false)
+            .before_acquire(|connection, state| {
+                Box::pin(async move {
+                    if state.idle_for > TRUSTED_IDLE_TIME {
+                        connection.ping().await?;
+                    }
+                    Ok(true)
+                })
+            })
             .after_connect(|connection, _| {
                 Box::pin(async { connection.execute(SESSION).await.map(drop) })
             })

@@ -37,3 +37,23 @@ CREATE UNIQUE INDEX queue_by_id ON seawall.queue_requests (queue, id);
 CREATE INDEX queue_by_due ON seawall.queue_requests (queue, state, due, seq);
 CREATE INDEX queue_by_key ON seawall.queue_requests (order_key, state, seq)
 WHERE order_key IS NOT NULL;
+
+-- Takes the queue's lock, skips a request for which there is no room, and blocks one whose key has
+-- a live request. In a trigger, all that costs no round trip.
+CREATE FUNCTION seawall.queue_admit() RETURNS TRIGGER LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE seawall.queue_catalog SET stored = stored + 1 WHERE id = NEW.queue AND stored < capacity;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    IF NEW.state = 0 AND NEW.order_key IS NOT NULL THEN
+        PERFORM FROM seawall.queue_requests WHERE order_key = NEW.order_key AND state < 3 LIMIT 1;
+        IF FOUND THEN
+            NEW.state = 1;
+        END IF;
+    END IF;
+    RETURN NEW;
+END $$;
+
+CREATE TRIGGER queue_admit BEFORE INSERT ON seawall.queue_requests
+FOR EACH ROW EXECUTE FUNCTION seawall.queue_admit();

@@ -12,6 +12,7 @@ use sqlx::{
 use sqlx::{PgConnection, PgPool, Postgres, postgres::PgRow};
 
 use super::Result;
+use crate::Id;
 
 /// The database's clock, in milliseconds since 1970. No machine's own clock is compared with it.
 pub(super) const NOW: &str = "(extract(epoch FROM statement_timestamp()) * 1000)::bigint";
@@ -47,17 +48,24 @@ impl Database {
         }
     }
 
+    /// Runs a statement that is its own transaction.
+    pub(super) async fn write(&self, sql: &str, values: &[Value<'_>]) -> Result<Vec<Row>> {
+        match self {
+            Self::Sqlite { writer, .. } => {
+                on_sqlite(&mut *writer.acquire().await?, sql, values).await
+            }
+            #[cfg(feature = "postgres")]
+            Self::Postgres(pool) => on_postgres(&mut *pool.acquire().await?, sql, values).await,
+        }
+    }
+
     pub(super) async fn begin(&self) -> Result<Transaction> {
         let (connection, begin) = match self {
             Self::Sqlite { writer, .. } => {
                 (Connection::Sqlite(writer.acquire().await?), "BEGIN IMMEDIATE")
             }
-            // Whatever the database's default: a statement must see what the lock waited for.
             #[cfg(feature = "postgres")]
-            Self::Postgres(pool) => (
-                Connection::Postgres(pool.acquire().await?),
-                "BEGIN ISOLATION LEVEL READ COMMITTED",
-            ),
+            Self::Postgres(pool) => (Connection::Postgres(pool.acquire().await?), "BEGIN"),
         };
         let mut transaction = Transaction { connection, is_open: true };
         transaction.script(begin).await?;
@@ -126,6 +134,7 @@ fn on_sqlite<'a>(
         for value in values {
             query = match *value {
                 Value::Int(int) => query.bind(int),
+                Value::Id(id) => query.bind(id.to_string()),
                 Value::Text(text) => query.bind(text),
                 Value::Bytes(bytes) => query.bind(bytes),
                 Value::Ints(ints) => query.bind(serde_json::to_string(ints)?),
@@ -147,6 +156,7 @@ fn on_postgres<'a>(
         for value in values {
             query = match *value {
                 Value::Int(int) => query.bind(int),
+                Value::Id(id) => query.bind(id.to_string()),
                 Value::Text(text) => query.bind(text),
                 Value::Bytes(bytes) => query.bind(bytes),
                 Value::Ints(ints) => query.bind(ints),
@@ -160,6 +170,7 @@ fn on_postgres<'a>(
 /// A bound parameter. A list must be `$1`.
 pub(super) enum Value<'a> {
     Int(Option<i64>),
+    Id(Id),
     Text(&'a str),
     Bytes(Option<&'a [u8]>),
     Ints(&'a [i64]),

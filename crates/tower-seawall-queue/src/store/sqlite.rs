@@ -49,15 +49,14 @@ impl Database {
         open.await.map_err(|error| format!("cannot open {}: {error}", path.display()).into())
     }
 
-    /// Empties SQLite's log into the file, which frees its space and leaves no old page in it.
-    pub(crate) async fn checkpoint(&self) -> Result<()> {
-        match self {
-            Self::Sqlite { writer, .. } => {
-                Ok(writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").await.map(drop)?)
-            }
-            #[cfg(feature = "postgres")]
-            Self::Postgres(_) => Ok(()),
+    /// Copies SQLite's log into the file, so that its space can be used again. With `erase`, it also
+    /// waits for readers and empties the log, which may hold records from before their encryption.
+    pub(super) async fn checkpoint(&self, erase: bool) -> Result<()> {
+        if self.is_sqlite() {
+            let mode = if erase { "TRUNCATE" } else { "PASSIVE" };
+            self.write(&format!("PRAGMA wal_checkpoint({mode})"), &[]).await?;
         }
+        Ok(())
     }
 }
 
@@ -73,8 +72,7 @@ fn pool(path: &Path, connections: u32, erases: bool) -> SqlitePool {
         .pragma("temp_store", "MEMORY")
         .pragma("cache_size", (-32_768 / i64::from(connections)).to_string())
         .pragma("journal_size_limit", "67108864")
-        // The queue's own timeout ends a wait for another process.
-        .busy_timeout(Duration::from_secs(30));
+        .busy_timeout(super::LOCK_TIMEOUT);
     SqlitePoolOptions::new()
         .max_connections(connections)
         .test_before_acquire(false)

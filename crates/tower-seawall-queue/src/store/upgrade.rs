@@ -5,8 +5,16 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Database, NewRequest, Result, Store, push::History, sql::Row, values};
+use super::{
+    Database, NewRequest, Result, Store,
+    push::{History, insert},
+    sql::Row,
+    values,
+};
 use crate::{Id, encryption::Keys, entry::Failure, order::OrderKey};
+
+/// More than any queue holds.
+const ROOM: i64 = 1 << 48;
 
 impl Database {
     /// The names and capacities of the queues of format 1.
@@ -54,16 +62,20 @@ impl Store {
                      last_result ->> 'Err', status"
             }
         };
-        let (mut transaction, _) = self.lock().await?;
+        let mut transaction = self.lock().await?;
         let mut rows = transaction.run(sql, values![ids]).await?;
         rows.sort_by_cached_key(|row| {
             row.text(0).ok().and_then(|id| ids.iter().position(|listed| *listed == id))
         });
+        // Nobody else sees this room, which is taken back before the commit.
+        let add_room = "UPDATE seawall.queue_catalog SET capacity = capacity + $2 WHERE id = $1";
+        transaction.run(add_room, values![self.queue, ROOM]).await?;
         for row in &rows {
             let (request, history) = self.convert(keys, row)?;
-            self.insert(&mut transaction, &request, history).await?;
+            transaction.run(&insert(1), &self.row(&request, &history)).await?;
         }
-        self.commit(transaction, rows.len().try_into()?).await
+        transaction.run(add_room, values![self.queue, -ROOM]).await?;
+        transaction.commit().await
     }
 
     fn convert(&self, keys: &Keys, row: &Row) -> Result<(NewRequest, History)> {

@@ -267,7 +267,7 @@ impl Run {
         }
         self.queue.set_stalled(Some(error.to_string()));
         // On a full disk, this may free the log's space to be used again.
-        let _ = timeout_at(Instant::now() + POLL, self.queue.0.store.checkpoint()).await;
+        let _ = timeout_at(Instant::now() + POLL, self.queue.0.store.checkpoint(false)).await;
         self.renew_at = Instant::now() + POLL;
         Vec::new()
     }

@@ -35,9 +35,12 @@ const POSTGRES: &str = "
 const POSTGRES_CONTENTS: &str = "
     SELECT oid || ' ' || xmin FROM pg_class
     WHERE relnamespace::regnamespace::text IN ('public', 'apalis') ORDER BY oid;
-    SELECT pg_get_functiondef(oid) || xmin FROM pg_proc WHERE oid >= 16384 ORDER BY oid;
+    SELECT pg_get_functiondef(oid) || xmin FROM pg_proc
+    WHERE oid >= 16384 AND pronamespace::regnamespace::text <> 'seawall' ORDER BY oid;
     SELECT nspname || xmin FROM pg_namespace WHERE nspname <> 'seawall' ORDER BY oid;
-    SELECT extname::text FROM pg_extension; SELECT tgname::text FROM pg_trigger;
+    SELECT extname::text FROM pg_extension;
+    SELECT tgname::text FROM pg_trigger JOIN pg_class ON pg_class.oid = tgrelid
+    WHERE relnamespace::regnamespace::text <> 'seawall';
     SELECT version || description FROM _sqlx_migrations; SELECT id || job_type FROM apalis.jobs";
 
 /// Stores, delivers, retries and discards.

@@ -3,14 +3,14 @@
 use std::{collections::HashSet, env};
 
 use sqlx::{Connection, PgConnection};
-use testbed::{eventually, ms, secs};
+use testbed::{Logs, eventually, ms, secs};
 use tokio::process::Command;
-use tower_seawall_queue::{Id, Queue};
+use tower_seawall_queue::{Delivery, Id, Queue, QueueLayer};
 
 use crate::{
     database::Database,
     processes::{CONCURRENCY, Child, Dependency, submit, work},
-    support::{POSTGRES_URL, Site, fill, until},
+    support::{POSTGRES_URL, Recorder, Site, fill, send, until},
 };
 
 fn setting(name: &str) -> String {
@@ -168,5 +168,22 @@ async fn the_privileges_that_the_manual_names_are_enough() {
         database.run(grants).await;
         let queue = Queue::postgres(role, &as_role(role)).await.unwrap();
         crate::application::exercise(&queue).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a server; run .ci/postgres"]
+async fn a_first_attempt_that_succeeds_costs_one_read_with_a_key_and_none_without() {
+    let queue = Queue::postgres("healthy", &setting(POSTGRES_URL)).await.unwrap();
+    let (layer, server) = (QueueLayer::http(&queue), Recorder::start(&[200]).await);
+    let logs = Logs::capture(tracing::Level::DEBUG);
+    for (request, statements) in [(server.post("/"), 0), (server.put("/"), 1)] {
+        assert!(matches!(send(&layer, request).await, Ok(Delivery::Answered(_))));
+        let text = logs.text();
+        assert_eq!(
+            text.lines().filter(|line| line.contains("seawall.")).count(),
+            statements,
+            "{text}"
+        );
     }
 }

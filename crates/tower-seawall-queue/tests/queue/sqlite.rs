@@ -5,9 +5,12 @@ use std::fs;
 use futures_util::future::join_all;
 use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 use testbed::{Logs, Script, Step, eventually, secs};
-use tower_seawall_queue::{Queue, QueueError, QueueLayer};
+use tokio::sync::{mpsc, oneshot};
+use tower::service_fn;
+use tower_seawall::OnError;
+use tower_seawall_queue::{Queue, QueueError, QueueLayer, SerdeCodec};
 
-use crate::support::{Site, call, fill, hasty, messages, reason, start};
+use crate::support::{Site, call, deferred, fill, hasty, messages, reason, start};
 
 /// Runs `sql` behind the queue's back.
 pub(crate) async fn tamper(site: &Site, sql: &'static str) -> SqliteConnection {
@@ -62,6 +65,25 @@ async fn a_worker_outlasts_a_failing_store_and_sends_nothing_twice() {
 }
 
 #[tokio::test]
+async fn an_ordered_attempt_stops_once_its_lease_cannot_be_renewed() {
+    let site = Site::new();
+    let codec = SerdeCodec::new(OnError::new()).order_by(|_: &u32| Some("one key".into()));
+    let layer = QueueLayer::new(&site.sqlite().await, codec);
+    deferred(call(&layer, &Script::new([Step::FAIL]), 1).await);
+    let (started, mut attempts) = mpsc::unbounded_channel();
+    let hanging = service_fn(move |_: u32| {
+        let (answer, answered) = oneshot::channel::<()>();
+        started.send(answer).unwrap();
+        answered
+    });
+    let _worker = start!(hasty(&layer).lease(secs(1)), hanging, u32);
+    let attempt = attempts.recv().await.unwrap();
+
+    let _writer = tamper(&site, "BEGIN IMMEDIATE").await;
+    eventually(|| attempt.is_closed()).await;
+}
+
+#[tokio::test]
 async fn many_may_create_one_file_together_and_each_queue_keeps_to_itself() {
     let site = Site::new();
     let opening = (0..4).map(|number| Queue::sqlite(format!("queue {number}"), site.file()));
@@ -102,11 +124,11 @@ async fn the_file_and_its_journal_are_private_whoever_made_them() {
     }
 }
 
-/// A limit on the size of files stands in for the disk, since it needs no privilege.
+/// A limit on the size of files stands in for a full disk, since it needs no privilege.
 #[cfg(unix)]
 #[tokio::test]
-async fn on_a_full_disk_a_worker_delivers_or_says_why_and_loses_nothing() {
-    use crate::{processes::Child, support::deferred};
+async fn a_worker_delivers_although_the_log_has_no_room_to_grow() {
+    use crate::processes::Child;
 
     if let Some([name, file, _]) = Child::orders() {
         let queue = Queue::sqlite(name, file).await.unwrap();
@@ -117,11 +139,7 @@ async fn on_a_full_disk_a_worker_delivers_or_says_why_and_loses_nothing() {
         }
         let up = Script::new([Step::OK]);
         let _worker = start!(hasty(&layer), up, String);
-        let is_explained = || queue.stalled().is_some_and(|cause| cause.contains("disk"));
-        eventually(|| up.calls() == ids.len() || is_explained()).await;
-        let stats = queue.stats().await.unwrap();
-        assert!(stats.dead == 0 && stats.depth as usize + up.calls() >= ids.len());
-        println!("{} of {} were delivered; {:?}", up.calls(), ids.len(), queue.stalled());
+        eventually(|| up.calls() >= ids.len()).await;
         Child::report(ids[0]);
         return std::future::pending().await;
     }

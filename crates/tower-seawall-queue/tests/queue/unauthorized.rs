@@ -30,8 +30,7 @@ async fn settable() -> (Upstream, Arc<AtomicU16>) {
 
 #[tokio::test]
 async fn an_expired_token_pauses_the_worker_and_the_backlog_survives() {
-    // A 403 may be about its own request, so the first few are dead letters.
-    for (refusal, max_attempts, dead) in [(401, 1, 0), (403, 25, 3)] {
+    let expire = async |refusal, max_attempts, dead| {
         let site = Site::new();
         let (queue, (upstream, status)) = (site.open().await, settable().await);
         let layer = QueueLayer::http(&queue);
@@ -46,7 +45,9 @@ async fn an_expired_token_pauses_the_worker_and_the_backlog_survives() {
 
         status.store(200, SeqCst);
         assert_eq!(worker.drain(&queue).await.len(), dead);
-    }
+    };
+    // A 403 may be about its own request, so the first few are dead letters.
+    tokio::join!(expire(401, 1, 0), expire(403, 25, 3));
 }
 
 #[tokio::test]

@@ -30,7 +30,10 @@ async fn each_request_keeps_its_state_attempts_error_and_time() {
     );
     database.run(&format!("{later}; UPDATE {queues} SET capacity = 1")).await;
     let builder = || Queue::builder("orders");
-    assert!(matches!(database.open(builder().existing()).await, Err(QueueError::NeedsUpgrade)));
+    assert!(matches!(
+        database.open(builder().existing()).await,
+        Err(QueueError::NeedsUpgrade { .. })
+    ));
 
     let queue = database.open(builder().key(Key::new([1; 32]))).await.unwrap();
     let mut entries = queue.list(&Filter::all(), None, 9).await.unwrap();

@@ -72,7 +72,7 @@ impl Location {
 
     pub(super) async fn upgrade(&self) -> anyhow::Result<Queue> {
         match self.open().await {
-            Err(error) if matches!(error.downcast_ref(), Some(QueueError::NeedsUpgrade)) => {
+            Err(error) if matches!(error.downcast_ref(), Some(QueueError::NeedsUpgrade { .. })) => {
                 self.database.open(self.builder()?).await
             }
             opened => opened,
