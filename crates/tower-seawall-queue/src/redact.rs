@@ -23,10 +23,15 @@ pub(crate) fn describe(error: &(dyn StdError + 'static)) -> String {
 /// Shortens `text`, and ends it at its first credential. It also cuts the userinfo and query from
 /// each URL in it: HTTP clients quote the URL in their errors, with any API key that it has.
 pub(crate) fn redact(text: &str, secrets: &Secrets) -> String {
-    // PostgreSQL refuses a NUL.
+    // Twice, since the cut may undo escapes.
+    let text = redact_words(&cut_at_secret(&redact_words(text), secrets));
+    text.chars().take(MAX_CHARS).collect()
+}
+
+/// Also makes it one line with no control characters, since it is logged.
+fn redact_words(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-    let words: Vec<_> = words.filter(|word| !word.is_empty()).map(redact_word).collect();
-    cut_at_secret(&words.join(" "), secrets).chars().take(MAX_CHARS).collect()
+    words.filter(|word| !word.is_empty()).map(redact_word).collect::<Vec<_>>().join(" ")
 }
 
 /// `text` up to its first credential. Nothing shows where one ends, so the rest goes too.
@@ -70,6 +75,11 @@ mod tests {
             redact("no answer from https://ann:pw@crm.test/a?key=k\0 why?"),
             "no answer from https://crm.test/a?… why?"
         );
+    }
+
+    #[test]
+    fn an_escaped_control_character_does_not_come_back() {
+        assert_eq!(redact("a%1B%0Apwd%3D1"), "a pwd=…");
     }
 
     #[test]

@@ -249,7 +249,10 @@ impl<Req: Storable> Encode<Req> for HttpCodec {
 
     fn secret_values(&self, request: &Req) -> Vec<String> {
         let uri = request.to_uri().unwrap_or_default();
-        let (_, found) = find_credentials(&uri, request.headers(), &self.secrets);
+        // `decode` has marked every credential among the headers.
+        let marked = request.headers().iter().filter(|(_, value)| value.is_sensitive());
+        let marked = marked.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let (_, found) = find_credentials(&uri, &marked, &self.secrets);
         tokens(&found).map(str::to_owned).collect()
     }
 

@@ -71,6 +71,8 @@ fn pool(path: &Path, connections: u32, erases: bool) -> SqlitePool {
         .pragma("secure_delete", if erases { "ON" } else { "OFF" })
         .pragma("temp_store", "MEMORY")
         .pragma("cache_size", (-32_768 / i64::from(connections)).to_string())
+        // Order keys are spread over their index, so a longer log has more pages written only once.
+        .pragma("wal_autocheckpoint", "8000")
         .pragma("journal_size_limit", "67108864")
         .busy_timeout(super::LOCK_TIMEOUT);
     SqlitePoolOptions::new()
