@@ -33,11 +33,12 @@ struct Request {
 
 async fn store(layer: &QueueLayer, count: u32) {
     let service = layer.layer(service_fn(|_| async { Err::<(), _>(io::Error::other("down")) }));
-    let defer = async |number| {
+    let service = &service;
+    let defer = |number| async move {
         let delivery = service.clone().oneshot(Request { number, text: "x".repeat(200) }).await;
         assert!(matches!(delivery.unwrap(), Delivery::Deferred(_)));
     };
-    stream::iter(0..count).for_each_concurrent(CONCURRENCY, |number| defer(number)).await;
+    stream::iter(0..count).for_each_concurrent(CONCURRENCY, defer).await;
 }
 
 async fn drain(layer: &QueueLayer, count: u32) {

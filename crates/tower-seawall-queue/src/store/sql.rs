@@ -98,9 +98,9 @@ impl Transaction {
     /// Runs statements in the database's own dialect.
     pub(super) async fn script(&mut self, sql: &'static str) -> Result<()> {
         match &mut self.connection {
-            Connection::Sqlite(connection) => drop(connection.execute(sql).await?),
+            Connection::Sqlite(connection) => connection.execute(sql).await.map(drop)?,
             #[cfg(feature = "postgres")]
-            Connection::Postgres(connection) => drop(connection.execute(sql).await?),
+            Connection::Postgres(connection) => connection.execute(sql).await.map(drop)?,
         }
         Ok(())
     }
