@@ -41,7 +41,12 @@ impl Database {
         if !keys.is_empty() {
             keys.require(&row.bytes(2)?)?;
         }
-        let store = Store { database: self, name: name.clone(), queue: row.int(0)? };
+        let store = Store {
+            database: self,
+            name: name.clone(),
+            queue: row.int(0)?,
+            cursor: Default::default(),
+        };
         if store.old_ids().await?.is_empty() { Ok(store) } else { Err(needs_upgrade().into()) }
     }
 
@@ -67,7 +72,7 @@ impl Database {
         let (queue, key_ids) = (row.int(0)?, keys.require(&row.bytes(2)?)?);
         transaction.run(SET_KEY_IDS, values![queue, &*key_ids]).await?;
         transaction.commit().await?;
-        Ok(Store { database: self, name, queue })
+        Ok(Store { database: self, name, queue, cursor: Default::default() })
     }
 
     /// Runs no DDL if the tables are there, so that a role needs no right to.

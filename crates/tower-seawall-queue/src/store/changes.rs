@@ -4,7 +4,7 @@ use super::{
     BLOCKED, DEAD, READY, Result, SENDING, Store,
     reads::state,
     sql::{NOW, Transaction},
-    unblock, values,
+    values,
 };
 use crate::{Change, Id, State, encryption::Keys, order::OrderKey};
 
@@ -39,7 +39,7 @@ impl Store {
                 true
             });
             if let Some(key) = key {
-                unblock(&mut transaction, key).await?;
+                self.unblock(&mut transaction, key).await?;
             }
         }
         self.commit(transaction, deleted).await?;
@@ -67,7 +67,7 @@ impl Store {
 }
 
 /// Puts a dead letter back in its old place in its key's order, unless a later request is being
-/// sent. One with a key is left blocked, for [`unblock`] to decide.
+/// sent. One with a key is left blocked, for [`Store::unblock`] to decide.
 async fn revive(transaction: &mut Transaction, seq: i64, key: Option<OrderKey>) -> Result<bool> {
     if let Some(key) = key {
         // First, since this waits for a claim that is being committed.

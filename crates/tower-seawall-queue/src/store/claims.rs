@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     BLOCKED, DEAD, READY, Result, SENDING, Store, millis, overtake,
     sql::{NOW, Row, Transaction},
-    unblock, values,
+    values,
 };
 use crate::{Id, order::OrderKey};
 
@@ -59,6 +59,7 @@ impl Store {
              WHERE queue = $1 AND state = {SENDING} AND due < {NOW}"
         );
         transaction.run(&take_back, values![self.queue]).await?;
+        self.cursor.rewind();
         transaction.commit().await
     }
 
@@ -77,65 +78,87 @@ impl Store {
             [] => self.database.begin().await?,
             _ => self.lock().await?,
         };
-        let deleted = settle(&mut transaction, worker, done).await?;
+        let deleted = self.settle(&mut transaction, worker, done).await?;
         let sql = format!(
             "UPDATE seawall.queue_requests SET state = {SENDING}, worker = $2, due = {NOW} + $3
              WHERE seq = ANY(ARRAY(
                  SELECT seq FROM seawall.queue_requests
-                 WHERE queue = $1 AND state = {READY} AND due <= {NOW}
+                 WHERE queue = $1 AND state = {READY} AND due BETWEEN $5 AND {NOW}
                  ORDER BY due, seq LIMIT $4 FOR UPDATE SKIP LOCKED))
              RETURNING seq, id, attempts, idempotent, order_key, abandoned, record"
         );
-        let values = values![self.queue, worker, millis(lease), i64::try_from(wanted)?];
+        let cursor = self.cursor.get();
+        let values =
+            values![self.queue, worker, millis(lease), i64::try_from(wanted)?, cursor.unwrap_or(0)];
         let rows = if wanted == 0 { Vec::new() } else { transaction.run(&sql, values).await? };
+        if rows.len() < wanted {
+            self.cursor.rewind();
+        } else if cursor.is_none() {
+            self.advance_cursor(&mut transaction).await?;
+        }
         self.commit(transaction, deleted).await?;
         rows.iter().map(claim).collect()
     }
-}
 
-/// Returns the number of requests that it deleted.
-async fn settle(transaction: &mut Transaction, worker: i64, done: &[&Settlement]) -> Result<i64> {
-    let mut delivered = Vec::new();
-    for settled in done {
-        let (state, wait) = match settled.disposition {
-            Disposition::Delivered => {
-                delivered.push(settled.seq);
-                continue;
-            }
-            Disposition::Wait(wait) => (READY, millis(wait)),
-            Disposition::Dead => (DEAD, 0),
-        };
+    async fn advance_cursor(&self, transaction: &mut Transaction) -> Result<()> {
         let sql = format!(
-            "UPDATE seawall.queue_requests SET state = $3, due = {NOW} + $4, attempts = $5,
-                 failure = coalesce($6, failure), worker = NULL
-             WHERE seq = $1 AND worker = $2 RETURNING order_key"
+            "SELECT due FROM seawall.queue_requests
+             WHERE queue = $1 AND state = {READY} AND due <= {NOW} ORDER BY due LIMIT 1"
         );
-        let (attempts, failure) = (i64::from(settled.attempts), settled.failure.as_deref());
-        let values = values![settled.seq, worker, state, wait, attempts, failure];
-        for row in transaction.run(&sql, values).await? {
-            if let (DEAD, Some(key)) = (state, row.optional_int(0)?) {
-                unblock(transaction, OrderKey(key)).await?;
+        let first = transaction.run(&sql, values![self.queue]).await?.pop();
+        self.cursor.set(first.map_or(Ok(0), |row| row.int(0))?);
+        Ok(())
+    }
+
+    /// Returns the number of requests that it deleted.
+    async fn settle(
+        &self,
+        transaction: &mut Transaction,
+        worker: i64,
+        done: &[&Settlement],
+    ) -> Result<i64> {
+        let mut delivered = Vec::new();
+        for settled in done {
+            let (state, wait) = match settled.disposition {
+                Disposition::Delivered => {
+                    delivered.push(settled.seq);
+                    continue;
+                }
+                Disposition::Wait(wait) => (READY, millis(wait)),
+                Disposition::Dead => (DEAD, 0),
+            };
+            let sql = format!(
+                "UPDATE seawall.queue_requests SET state = $3, due = {NOW} + $4, attempts = $5,
+                     failure = coalesce($6, failure), worker = NULL
+                 WHERE seq = $1 AND worker = $2 RETURNING order_key"
+            );
+            let (attempts, failure) = (i64::from(settled.attempts), settled.failure.as_deref());
+            let values = values![settled.seq, worker, state, wait, attempts, failure];
+            for row in transaction.run(&sql, values).await? {
+                if let (DEAD, Some(key)) = (state, row.optional_int(0)?) {
+                    self.unblock(transaction, OrderKey(key)).await?;
+                }
             }
         }
-    }
-    if delivered.is_empty() {
-        return Ok(0);
-    }
-    // The key comes back only if other requests have it, so most deliveries need nothing more.
-    let sql = format!(
-        "DELETE FROM seawall.queue_requests WHERE seq = ANY($1) AND worker = $2
-         RETURNING seq, (SELECT other.order_key FROM seawall.queue_requests AS other
-                         WHERE other.order_key = seawall.queue_requests.order_key
-                         AND other.state IN ({BLOCKED}, {DEAD}) LIMIT 1)"
-    );
-    let rows = transaction.run(&sql, values![&*delivered, worker]).await?;
-    for row in &rows {
-        if let Some(key) = row.optional_int(1)?.map(OrderKey) {
-            overtake(transaction, key, row.int(0)?).await?;
-            unblock(transaction, key).await?;
+        if delivered.is_empty() {
+            return Ok(0);
         }
+        // The key comes back only if other requests have it, so most deliveries need nothing more.
+        let sql = format!(
+            "DELETE FROM seawall.queue_requests WHERE seq = ANY($1) AND worker = $2
+             RETURNING seq, (SELECT other.order_key FROM seawall.queue_requests AS other
+                             WHERE other.order_key = seawall.queue_requests.order_key
+                             AND other.state IN ({BLOCKED}, {DEAD}) LIMIT 1)"
+        );
+        let rows = transaction.run(&sql, values![&*delivered, worker]).await?;
+        for row in &rows {
+            if let Some(key) = row.optional_int(1)?.map(OrderKey) {
+                overtake(transaction, key, row.int(0)?).await?;
+                self.unblock(transaction, key).await?;
+            }
+        }
+        Ok(rows.len().try_into()?)
     }
-    Ok(rows.len().try_into()?)
 }
 
 fn claim(row: &Row) -> Result<Claim> {

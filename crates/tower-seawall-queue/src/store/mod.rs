@@ -7,6 +7,7 @@
 mod catalog;
 mod changes;
 mod claims;
+mod cursor;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod push;
@@ -49,6 +50,7 @@ pub(crate) struct Store {
     pub(crate) name: Arc<str>,
     /// Its `id` in the catalog.
     queue: i64,
+    cursor: cursor::Cursor,
 }
 
 impl Store {
@@ -70,18 +72,20 @@ impl Store {
         }
         transaction.commit().await
     }
-}
 
-/// Makes the first blocked request with `key` ready, unless one is still ahead of it.
-async fn unblock(transaction: &mut Transaction, key: OrderKey) -> Result<()> {
-    let sql = format!(
-        "UPDATE seawall.queue_requests SET state = {READY}
-         WHERE seq = (SELECT seq FROM seawall.queue_requests
-                      WHERE order_key = $1 AND state = {BLOCKED} ORDER BY seq LIMIT 1)
-         AND NOT EXISTS (SELECT 1 FROM seawall.queue_requests
-                         WHERE order_key = $1 AND state IN ({READY}, {SENDING}))"
-    );
-    transaction.run(&sql, values![key.0]).await.map(drop)
+    /// Makes the first blocked request with `key` ready, unless one is still ahead of it.
+    async fn unblock(&self, transaction: &mut Transaction, key: OrderKey) -> Result<()> {
+        // It keeps its due time, and so its place among other keys.
+        self.cursor.rewind();
+        let sql = format!(
+            "UPDATE seawall.queue_requests SET state = {READY}
+             WHERE seq = (SELECT seq FROM seawall.queue_requests
+                          WHERE order_key = $1 AND state = {BLOCKED} ORDER BY seq LIMIT 1)
+             AND NOT EXISTS (SELECT 1 FROM seawall.queue_requests
+                             WHERE order_key = $1 AND state IN ({READY}, {SENDING}))"
+        );
+        transaction.run(&sql, values![key.0]).await.map(drop)
+    }
 }
 
 /// Marks the dead letters with `key` that came before the request at `seq`.
