@@ -92,8 +92,8 @@ pub trait Judge<Res>: Send + Sync + 'static {
     /// A response once its body has been read.
     type Whole: Send;
 
-    /// Turns the service's error into the library's.
-    fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error;
+    /// Adds what the protocol knows about an error.
+    fn explain(&self, error: Error) -> Error;
 
     /// The protocol's verdict.
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict;
@@ -123,8 +123,9 @@ pub trait Judge<Res>: Send + Sync + 'static {
         None
     }
 
-    /// Whether the response answers a request to somewhere other than [`Encode::target`].
-    fn is_redirected(&self, _response: &Res, _target: &Option<String>) -> bool {
+    /// Whether the response, from a service of type `S`, may answer a request to somewhere other
+    /// than [`Encode::target`].
+    fn is_redirected<S>(&self, _response: &Res, _target: &Option<String>) -> bool {
         false
     }
 }

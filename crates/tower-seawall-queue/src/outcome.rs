@@ -1,6 +1,6 @@
 //! What an attempt's outcome means to the queue.
 
-use std::{any::type_name, time::Duration};
+use std::time::Duration;
 
 use tower_seawall::{Error, ErrorKind, Health, Hint, Resend, Verdict};
 
@@ -44,22 +44,10 @@ impl Outcome {
     }
 }
 
-/// Whether a failed attempt through the service `S` is known to have had no effect, so that even a
-/// request that is not idempotent may go again.
-pub(crate) fn had_no_effect<S>(verdict: Verdict, error: Option<&Error>) -> bool {
-    let is_unprocessed = verdict.resend == Resend::Always;
-    match error {
-        None => is_unprocessed,
-        Some(error) => sends_one_request::<S>() && (is_unprocessed || !error.may_have_run()),
-    }
-}
-
-/// Whether an error of `S` is about the request that it was given. Any other service may have sent
-/// that one, and failed on another, as after a redirect.
-fn sends_one_request<S>() -> bool {
-    let known =
-        ["tower_seawall::", "reqwest::async_impl::client::", "hyper_util::client::legacy::"];
-    known.iter().any(|path| type_name::<S>().starts_with(path))
+/// Whether a failed attempt is known to have had no effect, so that even a request that is not
+/// idempotent may go again.
+pub(crate) fn had_no_effect(verdict: Verdict, error: Option<&Error>) -> bool {
+    verdict.resend == Resend::Always || error.is_some_and(|error| !error.may_have_run())
 }
 
 #[cfg(test)]

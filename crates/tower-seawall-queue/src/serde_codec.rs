@@ -143,8 +143,8 @@ where
 {
     type Whole = Res;
 
-    fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error {
-        self.protocol.explain(Error::new(error))
+    fn explain(&self, error: Error) -> Error {
+        self.protocol.explain(error)
     }
 
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict {

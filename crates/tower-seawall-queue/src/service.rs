@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use tower::{Service, ServiceExt};
-use tower_seawall::{BoxError, Error};
+use tower_seawall::{BoxError, Error, Verdict};
 
 use crate::{
     Id, NotQueued, Queue, QueueError, QueueLayer,
@@ -96,12 +96,17 @@ where
                 (Ok(BEHIND.to_owned()), Duration::ZERO)
             } else {
                 let target = if is_idempotent { None } else { codec.target(&request) };
-                let result = inner.oneshot(request).await.map_err(|error| codec.adopt(error));
-                let (verdict, error) = (codec.classify(result.as_ref()), result.as_ref().err());
+                let result = inner
+                    .oneshot(request)
+                    .await
+                    .map_err(|error| codec.explain(Error::from_service::<S>(error)));
+                let (verdict, error) = (
+                    Verdict::of(result.as_ref(), |outcome| codec.classify(outcome)),
+                    result.as_ref().err(),
+                );
                 let is_redirected =
-                    result.as_ref().is_ok_and(|it| codec.is_redirected(it, &target));
-                let may_resend =
-                    is_idempotent || had_no_effect::<S>(verdict, error) && !is_redirected;
+                    result.as_ref().is_ok_and(|it| codec.is_redirected::<S>(it, &target));
+                let may_resend = is_idempotent || had_no_effect(verdict, error) && !is_redirected;
                 match Outcome::of(verdict, error) {
                     // The response goes first, since it may hold a connection.
                     Outcome::Rejected { wait } | Outcome::Transient { wait } if may_resend => {

@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tower_seawall::{
     BoxError, Error, Http, Verdict,
     http::RequestHead,
-    protocol::{Classify, Inspect, Protocol},
+    protocol::{Classify, Inspect, Protocol, Target},
 };
 
 use super::{
@@ -279,8 +279,8 @@ async fn read(body: impl Body<Error: Into<BoxError>>, limit: usize) -> Result<By
 impl<Res: Readable> Judge<Res> for HttpCodec {
     type Whole = http::Response<Bytes>;
 
-    fn adopt(&self, error: impl Into<BoxError> + 'static) -> Error {
-        self.http.explain(Error::new(error))
+    fn explain(&self, error: Error) -> Error {
+        self.http.explain(error)
     }
 
     fn classify(&self, outcome: Result<&Res, &Error>) -> Verdict {
@@ -316,9 +316,11 @@ impl<Res: Readable> Judge<Res> for HttpCodec {
         }
     }
 
-    fn is_redirected(&self, response: &Res, target: &Option<String>) -> bool {
+    fn is_redirected<S>(&self, response: &Res, target: &Option<String>) -> bool {
         let differs = |target| Some(resource(&response.final_uri()?, &HeaderMap::new()) != target);
+        let own_url = Target { method: None, url: response.final_url() };
         target.clone().and_then(differs).unwrap_or(false)
+            || !self.http.answers::<S>(response, own_url)
     }
 }
 

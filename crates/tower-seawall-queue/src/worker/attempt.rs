@@ -9,7 +9,7 @@ use std::{
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 use tower::{Service, ServiceExt};
-use tower_seawall::{BoxError, context};
+use tower_seawall::{BoxError, Error, Verdict, context};
 
 use super::{
     Handler, Plan,
@@ -149,8 +149,14 @@ impl<C, H> Sender<C, H> {
         let target = if claim.is_idempotent { None } else { codec.target(&request) };
         progress.secret_values = codec.secret_values(&request);
         progress.may_have_had_effect = true;
-        let result = service.oneshot(request).await.map_err(|error| codec.adopt(error));
-        let (verdict, error) = (codec.classify(result.as_ref()), result.as_ref().err());
+        let result = service
+            .oneshot(request)
+            .await
+            .map_err(|error| codec.explain(Error::from_service::<S>(error)));
+        let (verdict, error) = (
+            Verdict::of(result.as_ref(), |outcome| codec.classify(outcome)),
+            result.as_ref().err(),
+        );
         let outcome = Outcome::of(verdict, error);
         let fate = match outcome {
             Outcome::Rejected { wait } => {
@@ -160,7 +166,7 @@ impl<C, H> Sender<C, H> {
             Outcome::Transient { wait } => Fate::Retry(wait),
             Outcome::Answered | Outcome::Permanent => Fate::Dead,
         };
-        let had_no_effect = had_no_effect::<S>(verdict, error);
+        let had_no_effect = had_no_effect(verdict, error);
         let response = match result {
             Ok(response) => response,
             Err(error) => {
@@ -179,7 +185,7 @@ impl<C, H> Sender<C, H> {
 
         let denial = codec.denial(&response).filter(|_| matches!(fate, Fate::Dead));
         let was_refused = had_no_effect || denial == Some(Denial::Unauthenticated);
-        progress.may_have_had_effect = !was_refused || codec.is_redirected(&response, &target);
+        progress.may_have_had_effect = !was_refused || codec.is_redirected::<S>(&response, &target);
         progress.error = Some(codec.describe(&response));
         let fate =
             denial.map_or(fate, |denial| self.deny(codec.identity(&record), denial, progress));
