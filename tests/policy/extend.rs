@@ -104,7 +104,7 @@ impl Gate for Ends {
         Ok(())
     }
 
-    fn end(&self, (): (), timeline: &mut Timeline, end: End) {
+    fn end(&self, (): &mut (), timeline: &mut Timeline, end: End) {
         self.0.lock().unwrap().push((timeline.was_sent(), end.health));
     }
 }

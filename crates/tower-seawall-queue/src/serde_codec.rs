@@ -4,7 +4,7 @@ use std::{any::type_name, fmt, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tower_seawall::{
-    BoxError, Error, OnError, Standard, Verdict,
+    Error, OnError, Standard, Verdict,
     protocol::{Classify, Inspect},
 };
 

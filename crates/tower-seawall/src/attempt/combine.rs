@@ -10,7 +10,7 @@ use std::{
 use super::{End, Gate, Head, Timeline, gate::show_head};
 use crate::{Error, context::Deadlines};
 
-/// Implements every method of `Gate` but `admit` and `end` by passing it on. `$inner` gives the other
+/// Implements every method of `Gate` but `admit` by passing it on. `$inner` gives the other
 /// gate and its ticket, or `None` if there is none, and `$shared` the same from a `&Ticket`.
 macro_rules! forward_gate {
     (|$gate:ident, $ticket:ident| $inner:expr, $shared:expr) => {
@@ -70,6 +70,13 @@ macro_rules! forward_gate {
             let Some((gate, ticket)) = $inner else { return };
             gate.frame(ticket, timeline);
         }
+
+        #[inline(always)]
+        fn end(&self, ticket: &mut Self::Ticket, timeline: &mut Timeline, end: End) {
+            let ($gate, $ticket) = (self, ticket);
+            let Some((gate, ticket)) = $inner else { return };
+            gate.end(ticket, timeline, end);
+        }
     };
 }
 
@@ -94,13 +101,6 @@ impl<G: Gate + ?Sized> Gate for Option<&G> {
     }
 
     forward_gate!(|gate, ticket| gate.zip(ticket.as_mut()), gate.zip(ticket.as_ref()));
-
-    #[inline(always)]
-    fn end(&self, ticket: Self::Ticket, timeline: &mut Timeline, end: End) {
-        if let Some((gate, ticket)) = self.zip(ticket) {
-            gate.end(ticket, timeline, end);
-        }
-    }
 }
 
 impl<A: Gate, B: Gate> Gate for (A, B) {
@@ -121,7 +121,8 @@ impl<A: Gate, B: Gate> Gate for (A, B) {
     ) -> Poll<Result<(), Error>> {
         if second.is_none() {
             ready!(Some(&self.0).poll_admitted(first, timeline, cx))?;
-            *second = Some(self.1.admit(timeline)?);
+            // An assignment would drop the `None` in place. See `ByValue`.
+            std::mem::forget(second.replace(self.1.admit(timeline)?));
         }
         Some(&self.1).poll_admitted(second, timeline, cx)
     }
@@ -169,7 +170,7 @@ impl<A: Gate, B: Gate> Gate for (A, B) {
     }
 
     #[inline(always)]
-    fn end(&self, (first, second): Self::Ticket, timeline: &mut Timeline, end: End) {
+    fn end(&self, (first, second): &mut Self::Ticket, timeline: &mut Timeline, end: End) {
         Some(&self.0).end(first, timeline, end);
         Some(&self.1).end(second, timeline, end);
     }
@@ -196,10 +197,6 @@ impl Gate for AnyGate {
     }
 
     forward_gate!(|gate, ticket| Some((&gate.0, ticket)), Some((&gate.0, ticket)));
-
-    fn end(&self, ticket: AnyTicket, timeline: &mut Timeline, end: End) {
-        self.0.end(ticket, timeline, end);
-    }
 }
 
 struct BoxTicket<G>(G);
@@ -215,8 +212,4 @@ impl<G: Gate> Gate for BoxTicket<G> {
         |gate, ticket| Some(&gate.0).zip(ticket.downcast_mut()),
         Some(&gate.0).zip(ticket.downcast_ref())
     );
-
-    fn end(&self, ticket: AnyTicket, timeline: &mut Timeline, end: End) {
-        self.0.end(*ticket.downcast().expect("it is this gate's own"), timeline, end);
-    }
 }

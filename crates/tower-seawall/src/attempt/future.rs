@@ -1,7 +1,6 @@
 //! One attempt: the wait for its gate, the wait for the service's readiness, and the response.
 
 use std::{
-    borrow::Cow,
     convert::Infallible,
     mem,
     pin::Pin,
@@ -16,6 +15,7 @@ use crate::{
     BoxError, Error,
     clock::Moment,
     context::{Deadlines, Progress},
+    plumbing::ByValue,
     protocol::Inspect,
 };
 
@@ -45,19 +45,34 @@ impl<S, Req, F, G: Gate> Attempt<S, Req, F, G> {
     /// Readies and calls `service` when first polled.
     #[inline]
     pub(crate) fn later(service: S, request: Req) -> Self {
-        Self::unsent(State::Waiting(service, request))
+        Self::unsent(State::Waiting(service, request), None)
     }
 
     /// Fails with `error` when polled.
     #[inline]
     pub(crate) fn refused(error: Error) -> Self {
-        Self::unsent(State::Refused(error))
+        Self::refused_by(None, error)
     }
 
     #[inline]
-    fn unsent(state: State<S, Req, F>) -> Self {
+    pub(crate) fn refused_by(gate: Option<G>, error: Error) -> Self {
+        Self::unsent(State::Refused(error), gate)
+    }
+
+    #[inline]
+    fn unsent(state: State<S, Req, F>, gate: Option<G>) -> Self {
         Progress::Queued.report();
-        Self { state, permit: Permit::without_gate(Timeline::new(Moment::NEVER, Moment::NEVER)) }
+        Self { state, permit: Permit::new(gate, None, Timeline::UNTIMED) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn map_gate<H: Gate<Ticket = G::Ticket>>(
+        self,
+        map: impl FnOnce(G) -> H,
+    ) -> Attempt<S, Req, F, H> {
+        let mut old = mem::ManuallyDrop::new(self.permit);
+        let permit = Permit::new(old.gate.take().map(map), old.ticket.take(), old.timeline);
+        Attempt { state: self.state, permit }
     }
 
     #[inline]
@@ -85,7 +100,7 @@ where
 {
     #[inline(always)]
     pub(crate) fn now(service: &mut S, request: Req, protocol: &impl Inspect<Req>) -> Self {
-        Self::start(service, request, protocol, None, Timeline::new(Moment::NEVER, Moment::NEVER))
+        Self::start(service, request, protocol, Permit::new(None, None, Timeline::UNTIMED))
     }
 }
 
@@ -93,44 +108,73 @@ impl<S, Req, G: Gate> Attempt<S, Req, S::Future, G>
 where
     S: Service<Req, Error: Into<BoxError> + 'static>,
 {
-    /// Asks the gate, and calls `service` now if both are ready, as they nearly always are.
+    /// Asks `gate`, and then starts. The attempt keeps the gate even if it is refused.
     #[inline(always)]
-    pub(crate) fn start(
-        service: &mut S,
-        mut request: Req,
-        protocol: &impl Inspect<Req>,
-        gate: Option<Cow<'_, G>>,
+    pub(crate) fn through(
+        gate: G,
         mut timeline: Timeline,
+        service: &mut S,
+        request: Req,
+        protocol: &impl Inspect<Req>,
     ) -> Self
     where
         S: Clone,
-        G: Clone,
     {
-        let mut permit = match gate.map(|gate| (gate.admit(&mut timeline), gate)) {
-            Some((Ok(ticket), gate)) => Permit::new(gate.into_owned(), ticket, timeline),
-            Some((Err(rejection), _)) => return Self::refused(rejection),
-            None => Permit::without_gate(timeline),
-        };
-        let cx = &mut Context::from_waker(Waker::noop());
-        match permit.poll_admitted(cx) {
-            Poll::Ready(Ok(())) => {}
-            Poll::Ready(Err(rejection)) => return Self::refused(rejection),
-            Poll::Pending => {
-                Progress::Queued.report();
-                return Self { state: State::Waiting(service.clone(), request), permit };
+        let mut gate = ByValue::new(gate);
+        match gate.get().admit(&mut timeline).map(ByValue::new) {
+            Ok(ticket) => {
+                let permit =
+                    Permit::new(Some(gate.into_inner()), Some(ticket.into_inner()), timeline);
+                Self::start(service, request, protocol, permit)
             }
+            Err(rejection) => Self::refused_by(Some(gate.into_inner()), rejection),
+        }
+    }
+
+    /// Calls `service` now if it and the gate are both ready, as they nearly always are.
+    #[inline(always)]
+    pub(crate) fn start(
+        service: &mut S,
+        request: Req,
+        protocol: &impl Inspect<Req>,
+        permit: Permit<G>,
+    ) -> Self
+    where
+        S: Clone,
+    {
+        let mut permit = ByValue::new(permit);
+        match Self::call(permit.get(), service, request, protocol) {
+            Ok(state) => Self { state, permit: permit.into_inner() },
+            Err(rejection) => Self::refused_by(permit.into_inner().cancel(), rejection),
+        }
+    }
+
+    #[inline(always)]
+    fn call(
+        permit: &mut Permit<G>,
+        service: &mut S,
+        mut request: Req,
+        protocol: &impl Inspect<Req>,
+    ) -> Result<State<S, Req, S::Future>, Error>
+    where
+        S: Clone,
+    {
+        let cx = &mut Context::from_waker(Waker::noop());
+        if permit.poll_admitted(cx)?.is_pending() {
+            Progress::Queued.report();
+            return Ok(State::Waiting(service.clone(), request));
         }
         let _context = permit.deadlines().enter();
         // Before readiness, which may reserve something that only a call gives back.
         if !advertise_deadline(&mut request, protocol) {
-            return Self::refused(Error::too_late());
+            return Err(Error::too_late());
         }
         permit.enter_service();
         let state = match service.poll_ready(cx) {
             Poll::Ready(Ok(())) => {
-                let future = service.call(request);
+                let future = ByValue::new(service.call(request));
                 permit.advance(Self::progress_inside());
-                return Self { state: State::Running(future), permit };
+                return Ok(State::Running(future.into_inner()));
             }
             Poll::Ready(Err(error)) => {
                 // By Tower's contract, that instance must not be used again.
@@ -144,7 +188,7 @@ where
             }
         };
         permit.advance(Progress::Unready);
-        Self { state, permit }
+        Ok(state)
     }
 
     /// How far the service that was just called or polled has got. Only our layers can say.

@@ -73,7 +73,7 @@ pub trait Gate {
 
     /// The attempt is over, as far as this gate is concerned.
     #[inline]
-    fn end(&self, ticket: Self::Ticket, timeline: &mut Timeline, end: End) {}
+    fn end(&self, ticket: &mut Self::Ticket, timeline: &mut Timeline, end: End) {}
 }
 
 /// An attempt's outcome, as far as its response's head or its error tells it.
@@ -118,9 +118,11 @@ pub(super) fn show_head<G: Gate>(
     timeline: &mut Timeline,
     head: &mut Head<'_>,
 ) -> bool {
-    let is_done = |ticket: &mut _| !(gate.head(ticket, timeline, head) && head.has_body);
-    if let Some(done) = ticket.take_if(is_done) {
-        gate.end(done, timeline, head.end);
+    let Some(held) = ticket else { return false };
+    if gate.head(held, timeline, head) && head.has_body {
+        return true;
     }
-    ticket.is_some()
+    gate.end(held, timeline, head.end);
+    *ticket = None;
+    false
 }

@@ -1,7 +1,6 @@
 //! A gate as a layer.
 
 use std::{
-    borrow::Cow,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -40,7 +39,7 @@ impl<S, P: Clone, G: Clone> Layer<S> for GateLayer<P, G> {
 }
 
 /// The service of a [`GateLayer`], a breaker or a bulkhead.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Gated<S, P, G> {
     pub(crate) inner: S,
     pub(crate) protocol: P,
@@ -48,6 +47,13 @@ pub struct Gated<S, P, G> {
 }
 
 inner_accessors!(Gated<S, P, G>);
+
+impl<S: Clone, P: Clone, G: Clone> Clone for Gated<S, P, G> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { inner: self.inner.clone(), protocol: self.protocol.clone(), gate: self.gate.clone() }
+    }
+}
 
 impl<S, P, G, Req> Service<Req> for Gated<S, P, G>
 where
@@ -66,8 +72,16 @@ where
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let Self { inner, protocol, gate } = self;
-        let (gate, timeline) = (Some(Cow::Borrowed(&*gate)), Timeline::of(&request, protocol));
-        let attempt = Attempt::start(inner, request, protocol, gate, timeline);
+        let mut timeline = Timeline::of(&request, protocol);
+        let attempt = match gate.admit(&mut timeline) {
+            Ok(ticket) => Attempt::start(
+                inner,
+                request,
+                protocol,
+                Permit::new(Some(gate.clone()), Some(ticket), timeline),
+            ),
+            Err(rejection) => Attempt::refused(rejection),
+        };
         ResponseFuture { attempt, protocol: protocol.clone() }
     }
 }

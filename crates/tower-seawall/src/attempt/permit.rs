@@ -17,8 +17,7 @@ use crate::{
 /// An attempt's [`Hold`] on its gate. The gate hears the end once, even if the call is dropped or
 /// panics.
 pub struct Permit<G: Gate> {
-    /// `None` with no gate, or if it refused the attempt.
-    gate: Option<G>,
+    pub(crate) gate: Option<G>,
     /// `None` once the gate has heard the end.
     pub(crate) ticket: Option<G::Ticket>,
     pub(crate) timeline: Timeline,
@@ -28,13 +27,15 @@ opaque_debug!(Permit<G> where G: Gate);
 
 impl<G: Gate> Permit<G> {
     #[inline]
-    pub(crate) fn new(gate: G, ticket: G::Ticket, timeline: Timeline) -> Self {
-        Self { gate: Some(gate), ticket: Some(ticket), timeline }
+    pub(crate) fn new(gate: Option<G>, ticket: Option<G::Ticket>, timeline: Timeline) -> Self {
+        Self { gate, ticket, timeline }
     }
 
-    #[inline]
-    pub(super) fn without_gate(timeline: Timeline) -> Self {
-        Self { gate: None, ticket: None, timeline }
+    /// Ends an attempt that a part of its gate has refused.
+    #[cold]
+    pub(super) fn cancel(mut self) -> Option<G> {
+        self.finish(Health::Neutral, None);
+        self.gate.take()
     }
 
     /// Moves what the gate still holds into a permit of its own.
@@ -49,7 +50,7 @@ impl<G: Gate> Permit<G> {
         Some((self.gate.as_ref()?, self.ticket.as_mut()?, &mut self.timeline))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn deadlines(&self) -> Deadlines {
         let call = Deadlines::for_call(self.timeline.deadline);
         match (&self.gate, &self.ticket) {
@@ -116,9 +117,12 @@ impl<G: Gate> Permit<G> {
     /// deadline is not, even if the next service reports it as a 504.
     #[inline]
     fn blame(&self, health: Health) -> Health {
+        let has_remote = || !self.deadlines().and(Deadlines::current()).remote.is_never();
         match health {
             Health::Cancelled if self.ran_out() == Some(Origin::Local) => Health::Failure,
-            Health::Failure if self.ran_out() == Some(Origin::Remote) => Health::Cancelled,
+            Health::Failure if has_remote() && self.ran_out() == Some(Origin::Remote) => {
+                Health::Cancelled
+            }
             _ => health,
         }
     }
@@ -132,9 +136,10 @@ impl<G: Gate> Permit<G> {
     #[inline]
     pub(crate) fn finish(&mut self, health: Health, status: Option<u16>) {
         let end = End { health: self.blame(health), status };
-        if let (Some(gate), Some(ticket)) = (&self.gate, self.ticket.take()) {
-            gate.end(ticket, &mut self.timeline, end);
+        if let Some((gate, ticket, timeline)) = self.held() {
+            gate.end(ticket, timeline, end);
         }
+        self.ticket = None;
     }
 
     #[cold]

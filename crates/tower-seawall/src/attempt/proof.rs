@@ -120,30 +120,34 @@ impl ServiceType {
         rest.is_some_and(|rest| matches!(rest.as_bytes(), [] | [b'<' | b',' | b'>', ..]))
     }
 
+    /// Give `T` the parameters `()`.
     #[inline]
     pub(crate) fn is<T>(self) -> bool {
-        self.has_path(type_name::<T>().split('<').next().unwrap_or_default())
+        let name = type_name::<T>();
+        let generic = name.strip_suffix("<()>").or(name.strip_suffix("<(), ()>"));
+        self.has_path(generic.unwrap_or(name))
     }
 
-    /// What this wraps, if it is one of our layers. Each has its inner service as its first parameter.
-    #[inline]
-    fn inner(self) -> Option<Self> {
-        let ours = self.0.strip_prefix(concat!(env!("CARGO_CRATE_NAME"), "::"))?;
-        let end = ours.bytes().position(|byte| matches!(byte, b'<' | b',' | b'>'))?;
-        ours[end..].strip_prefix('<').filter(|_| !self.is::<KnownClient<()>>()).map(Self)
-    }
-
+    /// Whether it is one of our layers. Each has its inner service as its first parameter.
     #[inline]
     pub(crate) fn is_layer(self) -> bool {
-        self.inner().is_some()
+        self.is_ours() && self.0.ends_with('>')
+    }
+
+    #[inline]
+    fn is_ours(self) -> bool {
+        self.0.starts_with(concat!(env!("CARGO_CRATE_NAME"), "::")) && !self.is::<KnownClient<()>>()
     }
 
     /// The first service from here inward that is not one of our layers.
     #[cfg(feature = "http")]
     pub(crate) fn innermost(self) -> Self {
-        self.inner().map_or(self, Self::innermost)
+        let inner =
+            self.0.split_once('<').filter(|(path, _)| self.is_ours() && !path.contains([',', '>']));
+        inner.map_or(self, |(_, inner)| Self(inner).innermost())
     }
 
+    #[inline]
     pub(crate) fn is_client(self) -> bool {
         #[cfg(feature = "hyper")]
         if self.is::<hyper_util::client::legacy::Client<(), ()>>() {

@@ -22,15 +22,11 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    pub(crate) const UNTIMED: Self = Self::new(Moment::NEVER, Moment::NEVER, Moment::NEVER);
+
     #[inline]
-    pub(crate) fn new(start: Moment, deadline: Moment) -> Self {
-        Self {
-            start,
-            head: Moment::NEVER,
-            deadline,
-            total: Moment::NEVER,
-            progress: Progress::Queued,
-        }
+    pub(crate) const fn new(start: Moment, deadline: Moment, total: Moment) -> Self {
+        Self { start, head: Moment::NEVER, deadline, total, progress: Progress::Queued }
     }
 
     /// With the deadline that the request states for itself, such as in `grpc-timeout`.
@@ -39,7 +35,7 @@ impl Timeline {
     /// therefore wins and keeps its origin.
     #[inline]
     pub(crate) fn of<Req>(request: &Req, protocol: &impl Inspect<Req>) -> Self {
-        let mut timeline = Self::new(Moment::NEVER, Moment::NEVER);
+        let mut timeline = Self::UNTIMED;
         timeline.limit(protocol.time_left(request));
         timeline
     }

@@ -19,7 +19,7 @@ pub struct BreakerGate(pub(super) Shared<Circuit>);
 impl Gate for BreakerGate {
     type Ticket = Ticket;
 
-    #[inline]
+    #[inline(always)]
     fn admit(&self, timeline: &mut Timeline) -> Result<Ticket, Error> {
         let ticket = self.0.admit()?;
         if self.0.times_calls() {
@@ -28,7 +28,7 @@ impl Gate for BreakerGate {
         Ok(ticket)
     }
 
-    #[inline]
+    #[inline(always)]
     fn head(&self, ticket: &mut Ticket, timeline: &mut Timeline, head: &mut Head<'_>) -> bool {
         if let Some(error) = &mut head.error {
             error.name_after(Some(&self.0.name));
@@ -40,9 +40,9 @@ impl Gate for BreakerGate {
         head.is_open() && ticket.probe.is_none()
     }
 
-    #[inline]
-    fn end(&self, ticket: Ticket, timeline: &mut Timeline, end: End) {
+    #[inline(always)]
+    fn end(&self, ticket: &mut Ticket, timeline: &mut Timeline, end: End) {
         let latency = if self.0.times_calls() { timeline.latency() } else { Duration::ZERO };
-        self.0.record(ticket, end.health, latency);
+        self.0.record(*ticket, end.health, latency);
     }
 }

@@ -23,8 +23,16 @@ pub struct BulkheadGate(pub(super) Shared<Slots>);
 pub struct Slot {
     /// Boxed, so that a call that does not wait does not carry its size.
     waiter: Option<Box<Waiter>>,
-    /// An adaptive limit has yet to hear how the attempt went.
-    is_sampled: bool,
+    sampling: Sampling,
+}
+
+/// Whether an adaptive limit has yet to hear how the attempt went. Like all that an attempt holds, it is
+/// a whole word, since copying a narrower field stalls the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
+enum Sampling {
+    Off,
+    On,
 }
 
 #[derive(Debug)]
@@ -34,11 +42,11 @@ struct Waiter {
     timer: QueueTimer,
 }
 
-impl BulkheadGate {
+impl Slots {
     #[cold]
-    fn enqueue(&self) -> Result<Box<Waiter>, Error> {
-        let full = || self.0.reject(ErrorKind::BulkheadFull);
-        let (number, max_wait) = self.0.enqueue().ok_or_else(full)?;
+    fn join_queue(&self) -> Result<Box<Waiter>, Error> {
+        let full = || self.reject(ErrorKind::BulkheadFull);
+        let (number, max_wait) = self.enqueue().ok_or_else(full)?;
         Ok(Box::new(Waiter {
             number,
             until: Moment::now() + max_wait,
@@ -47,52 +55,51 @@ impl BulkheadGate {
     }
 
     #[cold]
-    fn poll_turn(
+    fn poll_waiter(
         &self,
-        slot: &mut Slot,
+        Waiter { number, until, timer }: &mut Waiter,
         latest: Moment,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
-        let Waiter { number, until, timer } = &mut **slot.waiter.as_mut().expect("it is waiting");
-        if self.0.poll_turn(*number, cx).is_ready() {
-            slot.waiter = None;
+        if self.poll_turn(*number, cx).is_ready() {
             return Poll::Ready(Ok(()));
         }
         ready!(timer.poll_until(latest.min(*until), cx));
         let kind = if latest < *until { ErrorKind::Timeout } else { ErrorKind::BulkheadFull };
-        Poll::Ready(Err(self.0.reject(kind)))
+        Poll::Ready(Err(self.reject(kind)))
     }
 }
 
 impl Gate for BulkheadGate {
     type Ticket = Slot;
 
-    #[inline]
+    #[inline(always)]
     fn admit(&self, timeline: &mut Timeline) -> Result<Slot, Error> {
-        let waiter = if self.0.take() { None } else { Some(self.enqueue()?) };
-        let is_sampled = self.0.adaptive.is_on();
-        if is_sampled {
+        let waiter = if self.0.take() { None } else { Some(self.0.join_queue()?) };
+        let sampling = if self.0.adaptive.is_on() { Sampling::On } else { Sampling::Off };
+        if sampling == Sampling::On {
             timeline.start_timing();
         }
-        Ok(Slot { waiter, is_sampled })
+        Ok(Slot { waiter, sampling })
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_admitted(
         &self,
         slot: &mut Slot,
         timeline: &mut Timeline,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
-        match slot.waiter {
-            Some(_) => self.poll_turn(slot, timeline.latest(), cx),
-            None => Poll::Ready(Ok(())),
+        if let Some(waiter) = &mut slot.waiter {
+            ready!(self.0.poll_waiter(waiter, timeline.latest(), cx))?;
+            drop(slot.waiter.take());
         }
+        Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn head(&self, slot: &mut Slot, timeline: &mut Timeline, head: &mut Head<'_>) -> bool {
-        if std::mem::take(&mut slot.is_sampled) {
+        if std::mem::replace(&mut slot.sampling, Sampling::Off) == Sampling::On {
             if head.verdict.resend != Resend::Never {
                 self.0.learn(Sample::Overloaded);
             } else if head.verdict.health == Health::Success {
@@ -102,12 +109,12 @@ impl Gate for BulkheadGate {
         head.is_open() && !self.0.ends_at_head.load(Relaxed)
     }
 
-    #[inline]
-    fn end(&self, slot: Slot, _: &mut Timeline, end: End) {
-        if let Some(waiter) = slot.waiter {
+    #[inline(always)]
+    fn end(&self, slot: &mut Slot, _: &mut Timeline, end: End) {
+        if let Some(waiter) = &slot.waiter {
             return self.0.leave_queue(waiter.number);
         }
-        if slot.is_sampled && end.health == Health::Failure {
+        if slot.sampling == Sampling::On && end.health == Health::Failure {
             self.0.learn(Sample::Overloaded);
         }
         self.0.reporter.gauge(|| Level::SlotsInUse(-1));

@@ -108,7 +108,7 @@ impl Deadlines {
 pub(crate) struct Restore(Deadlines);
 
 impl Drop for Restore {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.0.swap();
     }

@@ -1,7 +1,7 @@
 //! What the calls inside an attempt tell whoever might repeat it.
 
 use std::{
-    mem::ManuallyDrop,
+    mem::{self, ManuallyDrop},
     sync::{
         Arc,
         atomic::{AtomicU8, Ordering::Relaxed},
@@ -20,16 +20,21 @@ pub(crate) enum Signal {
 
 /// Set in all that someone will read, so that none is shared for nothing.
 const HAS_OWNER: usize = 4;
+const IS_SHARED: usize = 8;
 const PASSES_OUTWARD: usize = HAS_OWNER | Signal::NotIdempotent as usize;
 
 impl Signal {
     /// Tells the attempt or server request around the current call.
+    #[inline]
     pub(crate) fn raise(self) {
-        let mut signals = Signals::default();
-        signals.swap();
-        signals.local |= self as usize;
-        signals.shared.iter().for_each(|shared| _ = shared.fetch_or(self as u8, Relaxed));
-        signals.swap();
+        CURRENT.with(|current| {
+            current.signals.set(current.signals.get() | self as usize);
+            let shared = current.shared_signals.take();
+            if let Some(shared) = &*shared {
+                shared.fetch_or(self as u8, Relaxed);
+            }
+            current.shared_signals.set(shared);
+        });
     }
 }
 
@@ -56,7 +61,7 @@ impl Signals {
         struct SwapBack<'a>(&'a mut Signals);
 
         impl Drop for SwapBack<'_> {
-            #[inline]
+            #[inline(always)]
             fn drop(&mut self) {
                 self.0.swap();
                 // Their owner decides whether giving up passes outward. This always does.
@@ -75,9 +80,11 @@ impl Signals {
         let mut current = Self::default();
         current.swap();
         if current.local & HAS_OWNER != 0 {
+            current.local |= IS_SHARED;
             current.shared.get_or_insert_default();
         }
-        let copy = Self { local: current.local & HAS_OWNER, shared: current.shared.clone() };
+        let copy =
+            Self { local: current.local & (HAS_OWNER | IS_SHARED), shared: current.shared.clone() };
         current.swap();
         copy
     }
@@ -85,9 +92,12 @@ impl Signals {
     #[inline]
     fn swap(&mut self) {
         CURRENT.with(|current| {
-            self.local = current.signals.replace(self.local);
-            let outer = current.shared_signals.replace(ManuallyDrop::new(self.shared.take()));
-            self.shared = ManuallyDrop::into_inner(outer);
+            let outer = current.signals.replace(self.local);
+            if (mem::replace(&mut self.local, outer) | outer) & IS_SHARED != 0 {
+                let outer = current.shared_signals.replace(ManuallyDrop::new(self.shared.take()));
+                // An assignment would drop the `None` in place. See `ByValue`.
+                mem::forget(mem::replace(&mut self.shared, ManuallyDrop::into_inner(outer)));
+            }
         });
     }
 }

@@ -1,7 +1,6 @@
 //! One call: its attempts, and what outlasts each of them.
 
 use std::{
-    borrow::Cow,
     pin::Pin,
     task::{Context, Poll, ready},
 };
@@ -15,19 +14,30 @@ use crate::{
     attempt::{Attempt, Permit, Timeline, judge},
     clock::Moment,
     context::{Progress, Signal, Signals},
-    plumbing::Timer,
+    plumbing::{ByValue, Timer},
     protocol::{Classify, Repeat},
 };
 
 /// Where a call gets what each of its attempts needs.
 pub(crate) trait Source<S, G> {
-    fn core(&self) -> &Core;
+    /// `gate` is the first attempt's, if it still has it.
+    fn core_with<'a>(&'a self, gate: Option<&'a G>) -> &'a Core;
+
+    /// Copies the first attempt's gate, since the call may outlast that attempt.
+    fn keep(&mut self, _gate: Option<&G>) {}
+
+    fn core<'a>(&'a self) -> &'a Core
+    where
+        G: 'a,
+    {
+        self.core_with(None)
+    }
 
     fn service_and_gate(&mut self) -> (&mut S, Option<&G>);
 
     /// The limit on all attempts and the waits between them.
     #[inline]
-    fn total(&self) -> Moment {
+    fn total(&self, _gate: Option<&G>) -> Moment {
         Moment::NEVER
     }
 }
@@ -103,27 +113,31 @@ where
     Src: Source<S, G>,
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
-    G: Gate + Clone,
+    G: Gate + Clone + 'static,
 {
-    /// `first` makes the first attempt.
+    /// `first` makes the first attempt. `core` is needed if the source cannot give it without that attempt.
     #[inline(always)]
     pub(crate) fn new(
-        mut source: Src,
+        source: Src,
+        core: Option<&Core>,
         protocol: P,
         mut request: Req,
         deadline: Moment,
         first: impl FnOnce(&mut Src, Req, &P) -> AttemptOf<S, Req, G>,
     ) -> Self {
-        let (core, idempotent) = (source.core(), protocol.is_idempotent(&request));
-        let race = Race::start(core, idempotent);
+        let mut source = ByValue::new(source);
+        let (core, idempotent) =
+            (core.unwrap_or_else(|| source.get().core()), protocol.is_idempotent(&request));
+        let mut race = ByValue::new(Race::start(core, idempotent));
         let may_repeat =
-            race.is_on() || core.plan.as_ref().is_some_and(|plan| plan.max_attempts > 1);
+            race.get().is_on() || core.plan.as_ref().is_some_and(|plan| plan.max_attempts > 1);
         let spare = if may_repeat { protocol.keep(&mut request) } else { None };
         let mut signals = Signals::NONE;
         let attempt = {
             let _signals = signals.enter();
-            first(&mut source, request, &protocol)
+            first(source.get(), request, &protocol)
         };
+        let (source, race) = (source.into_inner(), race.into_inner());
         let state =
             State { source, protocol, spare, idempotent, signals, deadline, race, repeats: None };
         Self { attempt, state }
@@ -138,19 +152,25 @@ where
         let this = self.project();
         let (mut attempt, state) = (this.attempt, this.state);
         if state.repeats.is_some() {
-            return state.poll_repeats(attempt, None, cx);
+            return state.poll_repeats(attempt, cx);
         }
         let mut poll = state.poll_attempt(attempt.as_mut(), cx);
         let Poll::Ready(outcome) = &mut poll else {
-            return if state.race.is_on() { state.poll_repeats(attempt, None, cx) } else { poll };
+            return if state.race.is_on() { state.poll_repeats(attempt, cx) } else { poll };
         };
         let verdict = state.judge(attempt.as_mut(), outcome);
         if outcome.is_ok() && verdict == Verdict::SUCCESS && !state.signals.has(Signal::GaveUp) {
-            state.count_success();
+            state.count_success(attempt.permit().gate.as_ref());
             return poll;
         }
+        let Some(backoff) =
+            state.plan_retry(attempt.as_mut().permit().gate.as_ref(), outcome, verdict)
+        else {
+            return poll;
+        };
         let ended = state.close(attempt.as_mut(), ready!(poll), verdict);
-        state.poll_repeats(attempt, Some(ended), cx)
+        state.back_off(ended, backoff);
+        state.poll_repeats(attempt, cx)
     }
 
     #[inline]
@@ -165,7 +185,7 @@ where
     Src: Source<S, G>,
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
-    G: Gate + Clone,
+    G: Gate + Clone + 'static,
 {
     #[inline(always)]
     pub(super) fn poll_attempt(
@@ -197,26 +217,26 @@ where
         outcome: Result<S::Response, Error>,
         verdict: Verdict,
     ) -> Ended<G, S::Response> {
+        self.source.keep(attempt.as_mut().permit().gate.as_ref());
         attempt.as_mut().close();
-        self.idempotent &= !self.signals.has(Signal::NotIdempotent);
         Ended { outcome, verdict, permit: attempt.permit().take() }
     }
 
     #[inline]
-    pub(super) fn count_success(&self) {
-        self.source.core().reward();
-        self.race.answered(self.source.core());
+    pub(super) fn count_success(&self, gate: Option<&G>) {
+        let core = self.source.core_with(gate);
+        core.reward();
+        self.race.answered(core);
     }
 
-    /// Goes on from an attempt that has `ended`, or else from where the call was left.
     #[inline(never)]
     fn poll_repeats(
         &mut self,
         mut attempt: Pin<&mut AttemptOf<S, Req, G>>,
-        ended: Option<Ended<G, S::Response>>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<S::Response, Error>> {
-        let end = self.poll_loop(attempt.as_mut(), ended, cx);
+        self.source.keep(attempt.as_mut().permit().gate.as_ref());
+        let end = self.poll_loop(attempt.as_mut(), cx);
         if self.repeats.is_some() {
             // Whatever holds a repeat back, the layers outside have seen the call go.
             Progress::Sent.report();
@@ -230,13 +250,9 @@ where
     fn poll_loop(
         &mut self,
         mut attempt: Pin<&mut AttemptOf<S, Req, G>>,
-        mut ended: Option<Ended<G, S::Response>>,
         cx: &mut Context<'_>,
     ) -> Poll<Ended<G, S::Response>> {
         loop {
-            if let Some(end) = ended.take().and_then(|ended| self.retry_or_end(ended)) {
-                return Poll::Ready(end);
-            }
             if let Some(end) = ready!(self.poll_backoff(attempt.as_mut(), cx)) {
                 return Poll::Ready(end);
             }
@@ -246,7 +262,9 @@ where
                 let is_admitted = attempt.as_mut().permit().timeline.progress > Progress::Queued;
                 repeats.last.take_if(|last| is_admitted && last.outcome.is_ok());
             }
-            ended = Some(ready!(poll));
+            if let Some(end) = self.retry_or_end(ready!(poll)) {
+                return Poll::Ready(end);
+            }
         }
     }
 
@@ -266,9 +284,19 @@ where
     }
 
     pub(super) fn send(&mut self, request: Req) -> AttemptOf<S, Req, G> {
-        let (_signals, timeline) = (self.signals.enter(), timeline(&self.source, self.deadline));
-        let (service, gate) = self.source.service_and_gate();
-        Attempt::start(service, request, &self.protocol, gate.map(Cow::Borrowed), timeline)
+        let (timeline, _signals) = (self.timeline(None), self.signals.enter());
+        match self.source.service_and_gate() {
+            (service, Some(gate)) => {
+                Attempt::through(gate.clone(), timeline, service, request, &self.protocol)
+            }
+            (service, None) => {
+                Attempt::start(service, request, &self.protocol, Permit::new(None, None, timeline))
+            }
+        }
+    }
+
+    pub(super) fn timeline(&self, gate: Option<&G>) -> Timeline {
+        Timeline::new(Moment::NEVER, self.deadline, self.source.total(gate))
     }
 
     /// Whether another attempt's own effect could have caused this outcome.
@@ -276,10 +304,4 @@ where
         let (Ok(response), Some(spare)) = (&ended.outcome, &self.spare) else { return false };
         self.protocol.is_conflict(response, self.protocol.target(spare))
     }
-}
-
-pub(super) fn timeline<S, G>(source: &impl Source<S, G>, deadline: Moment) -> Timeline {
-    let mut timeline = Timeline::new(Moment::NEVER, deadline);
-    timeline.total = source.total();
-    timeline
 }

@@ -59,7 +59,7 @@ where
     Src: Source<S, G>,
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
-    G: Gate + Clone,
+    G: Gate + Clone + 'static,
 {
     /// Is ready with the first good answer, or else once the attempt and any hedge have both failed.
     pub(super) fn poll_race(

@@ -14,6 +14,8 @@ mod service;
 mod spare;
 pub(crate) mod traffic;
 
+#[cfg(feature = "config")]
+pub(crate) use self::delay::Kind;
 pub use self::{
     backoff::{Backoff, Jitter},
     budget::{Budget, BudgetBuilder},
@@ -23,6 +25,5 @@ pub use self::{
 pub(crate) use self::{
     call::{Call, Source},
     core::{Core, Hedging},
-    delay::Kind,
     plan::Plan,
 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::Rng;
 
 use super::Backoff;
-use crate::{Hint, Resend, Verdict, event::NoRetry, plumbing::FOREVER};
+use crate::{Hint, Resend, Verdict, event::NoRetry};
 
 /// A layer's settings.
 #[derive(Clone, Debug)]
@@ -25,36 +25,30 @@ pub(super) struct Retries {
     last_delay: Option<Duration>,
 }
 
-/// An attempt that failed in a way that may pass.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Failure {
-    pub(super) verdict: Verdict,
-    pub(super) idempotent: bool,
-    pub(super) repeatable: bool,
-    pub(super) time_left: Duration,
-}
-
 impl Plan {
-    /// Counts an attempt that failed in a way that may pass. Gives the wait before the next, or the
-    /// reason to stop.
-    pub(super) fn next(
+    /// Counts an attempt that failed in a way that may pass, and says whether the call may have another.
+    pub(super) fn permit(
         &self,
         progress: &mut Retries,
-        Failure { verdict, idempotent, repeatable, time_left }: Failure,
-        random: &mut impl Rng,
-    ) -> Result<Duration, NoRetry> {
+        verdict: &Verdict,
+        idempotent: bool,
+        repeatable: bool,
+    ) -> Result<(), NoRetry> {
         progress.attempts += 1;
         unless(verdict.gave_up, NoRetry::GaveUpBelow)?;
         unless(verdict.resend != Resend::Always && !idempotent, NoRetry::NotIdempotent)?;
         unless(progress.attempts >= self.max_attempts, NoRetry::AttemptsSpent)?;
         unless(!repeatable, NoRetry::NotRepeatable)?;
         let asks_too_much = verdict.hint.is_some_and(|hint| hint.duration() > self.max_hint);
-        unless(asks_too_much, NoRetry::HintTooLong)?;
-        let delay = self.delay(progress, verdict.hint, random).min(FOREVER);
-        unless(delay >= time_left, NoRetry::Deadline).map(|()| delay)
+        unless(asks_too_much, NoRetry::HintTooLong)
     }
 
-    fn delay(&self, progress: &mut Retries, hint: Option<Hint>, random: &mut impl Rng) -> Duration {
+    pub(super) fn delay(
+        &self,
+        progress: &mut Retries,
+        hint: Option<Hint>,
+        random: &mut impl Rng,
+    ) -> Duration {
         if let Some(Hint::Exactly(wait)) = hint {
             (progress.step, progress.last_delay) = (0, None);
             return wait;
@@ -66,7 +60,7 @@ impl Plan {
     }
 }
 
-fn unless(stop: bool, reason: NoRetry) -> Result<(), NoRetry> {
+pub(super) fn unless(stop: bool, reason: NoRetry) -> Result<(), NoRetry> {
     if stop { Err(reason) } else { Ok(()) }
 }
 

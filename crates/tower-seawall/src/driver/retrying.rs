@@ -8,17 +8,17 @@ use std::{
 use tower_service::Service;
 
 use super::{
-    Source,
-    call::{AttemptOf, Ended, StateOf, timeline},
+    Core, Source,
+    call::{AttemptOf, Ended, StateOf},
     hedging::Race,
-    plan::{Failure, Retries},
+    plan::{Retries, unless},
 };
 use crate::{
-    BoxError, Error, Gate, Health, Resend,
+    BoxError, Error, Gate, Health, Resend, Verdict,
     clock::Moment,
     context::{Signal, Signals},
     event::{Event, NoRetry},
-    plumbing::Timer,
+    plumbing::{FOREVER, Timer},
     protocol::{Classify, Repeat},
 };
 
@@ -30,63 +30,81 @@ where
     Src: Source<S, G>,
     S: Service<Req, Error: Into<BoxError> + 'static> + Clone,
     P: Repeat<Req> + Classify<S::Response>,
-    G: Gate + Clone,
+    G: Gate + Clone + 'static,
 {
-    /// Starts a backoff, or returns what the caller gets.
+    /// Pays for a retry and says when it is due, or else marks `outcome` as the call's last.
+    #[inline(never)]
+    pub(super) fn plan_retry(
+        &mut self,
+        gate: Option<&G>,
+        outcome: &mut Result<S::Response, Error>,
+        mut verdict: Verdict,
+    ) -> Option<(Retries, Moment)> {
+        verdict.gave_up |= self.signals.has(Signal::GaveUp);
+        self.idempotent &= !self.signals.has(Signal::NotIdempotent);
+        if verdict.health == Health::Success {
+            self.count_success(gate);
+        }
+        let core = self.source.core_with(gate);
+        let mut retries = self.repeats.as_ref().map(|repeats| repeats.retries).unwrap_or_default();
+        let Some(plan) = core.plan.as_ref().filter(|_| verdict.resend != Resend::Never) else {
+            let retried_in_vain = retries.attempts > 0 && verdict.health == Health::Failure;
+            self.finish(core, outcome, verdict.gave_up || retried_in_vain);
+            return None;
+        };
+        let repeatable = self.spare.as_ref().is_some_and(|spare| self.protocol.can_repeat(spare));
+        let due = plan.permit(&mut retries, &verdict, self.idempotent, repeatable).and_then(|()| {
+            let delay = plan.delay(&mut retries, verdict.hint, &mut core.fork_random());
+            let due = Moment::now() + delay.min(FOREVER);
+            unless(due >= self.timeline(gate).latest(), NoRetry::Deadline)?;
+            unless(!core.pay(), NoRetry::BudgetSpent)?;
+            core.reporter.report(&Event::Retrying { attempt: retries.attempts, delay });
+            Ok((retries, due))
+        });
+        due.map_err(|reason| self.stop(core, outcome, retries, reason)).ok()
+    }
+
+    pub(super) fn back_off(
+        &mut self,
+        ended: Ended<G, S::Response>,
+        (retries, due): (Retries, Moment),
+    ) {
+        let repeats = self.repeats();
+        repeats.may_have_run |= ended.may_have_run();
+        (repeats.retries, repeats.last) = (retries, Some(ended));
+        repeats.backoff = Some((Timer::default(), due));
+    }
+
+    /// Starts another backoff, or returns what the caller gets.
     pub(super) fn retry_or_end(
         &mut self,
         mut ended: Ended<G, S::Response>,
     ) -> Option<Ended<G, S::Response>> {
-        ended.verdict.gave_up |= self.signals.has(Signal::GaveUp);
-        let verdict = ended.verdict;
-        if verdict.health == Health::Success {
-            self.count_success();
-        }
-        let (mut retries, last, may_have_run) = (self.repeats.as_mut())
+        let (retries, last, may_have_run) = (self.repeats.as_mut())
             .map(|repeats| (repeats.retries, repeats.last.take(), repeats.may_have_run))
             .unwrap_or_default();
-        let core = self.source.core();
-
         let is_refused = retries.attempts > 0 && ended.is_rejection();
-        if is_refused || (may_have_run && self.is_conflict(&ended)) {
-            let mut end = last.unwrap_or_else(|| {
-                let outcome = ended.outcome.and_then(|_| Err(Error::new(UNKNOWN_EFFECT)));
-                Ended { outcome, verdict, permit: None }
-            });
-            if is_refused {
-                core.refund();
-            }
-            // Whatever this error says of itself, an earlier attempt did run.
-            if end.is_rejection() || may_have_run {
-                end.outcome = end.outcome.map_err(Error::nested);
-            }
-            let reason = if is_refused { NoRetry::Rejected } else { NoRetry::Conflict };
-            return Some(self.stop(end, retries, reason));
+        if !(is_refused || may_have_run && self.is_conflict(&ended)) {
+            let Some(backoff) = self.plan_retry(None, &mut ended.outcome, ended.verdict) else {
+                return Some(ended);
+            };
+            self.back_off(ended, backoff);
+            return None;
         }
-        let Some(plan) = core.plan.as_ref().filter(|_| verdict.resend != Resend::Never) else {
-            let retried_in_vain = retries.attempts > 0 && verdict.health == Health::Failure;
-            return Some(self.finish(ended, verdict.gave_up || retried_in_vain));
-        };
-
-        let now = Moment::now();
-        let failure = Failure {
-            verdict,
-            idempotent: self.idempotent,
-            repeatable: self.spare.as_ref().is_some_and(|spare| self.protocol.can_repeat(spare)),
-            time_left: timeline(&self.source, self.deadline).latest().since(now),
-        };
-        let next = plan.next(&mut retries, failure, &mut core.fork_random());
-        match next.and_then(|delay| core.pay().then_some(delay).ok_or(NoRetry::BudgetSpent)) {
-            Ok(delay) => {
-                core.reporter.report(&Event::Retrying { attempt: retries.attempts, delay });
-                let repeats = self.repeats();
-                repeats.may_have_run |= ended.may_have_run();
-                (repeats.retries, repeats.last) = (retries, Some(ended));
-                repeats.backoff = Some((Timer::default(), now + delay));
-                None
-            }
-            Err(reason) => Some(self.stop(ended, retries, reason)),
+        let mut end = last.unwrap_or_else(|| {
+            let outcome = ended.outcome.and_then(|_| Err(Error::new(UNKNOWN_EFFECT)));
+            Ended { outcome, verdict: ended.verdict, permit: None }
+        });
+        // Whatever this error says of itself, an earlier attempt did run.
+        if end.is_rejection() || may_have_run {
+            end.outcome = end.outcome.map_err(Error::nested);
         }
+        if is_refused {
+            self.source.core().refund();
+        }
+        let reason = if is_refused { NoRetry::Rejected } else { NoRetry::Conflict };
+        self.stop(self.source.core(), &mut end.outcome, retries, reason);
+        Some(end)
     }
 
     /// Sends the retry once its backoff is over. If it can no longer be made, gives what the caller gets.
@@ -107,7 +125,9 @@ where
         let Some(request) = self.next_request() else {
             self.source.core().refund();
             let (retries, last) = (self.repeats().retries, self.repeats().last.take());
-            return Poll::Ready(last.map(|last| self.stop(last, retries, NoRetry::NotRepeatable)));
+            let mut last = last.expect("the outcome is kept through the backoff");
+            self.stop(self.source.core(), &mut last.outcome, retries, NoRetry::NotRepeatable);
+            return Poll::Ready(Some(last));
         };
         (self.signals, self.race) =
             (Signals::NONE, Race::start(self.source.core(), self.idempotent));
@@ -117,25 +137,25 @@ where
 
     fn stop(
         &self,
-        ended: Ended<G, S::Response>,
+        core: &Core,
+        outcome: &mut Result<S::Response, Error>,
         retries: Retries,
         reason: NoRetry,
-    ) -> Ended<G, S::Response> {
-        self.source.core().reporter.report(&Event::NotRetried(reason));
-        self.finish(ended, retries.is_giving_up(reason))
+    ) {
+        core.reporter.report(&Event::NotRetried(reason));
+        self.finish(core, outcome, retries.is_giving_up(reason));
     }
 
-    fn finish(&self, mut ended: Ended<G, S::Response>, gave_up: bool) -> Ended<G, S::Response> {
+    fn finish(&self, core: &Core, outcome: &mut Result<S::Response, Error>, gave_up: bool) {
         if gave_up {
             Signal::GaveUp.raise();
-            match &mut ended.outcome {
+            match outcome {
                 Ok(response) => self.protocol.give_up(response),
                 Err(error) => error.give_up(),
             }
         }
-        if let Err(error) = &mut ended.outcome {
-            error.name_after(self.source.core().reporter.name());
+        if let Err(error) = outcome {
+            error.name_after(core.reporter.name());
         }
-        ended
     }
 }

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     BoxError, Error, OnError,
-    attempt::{Attempt, Timeline},
+    attempt::{Attempt, Permit, Timeline},
+    clock::Moment,
     plumbing::{Shared, opaque_debug},
     protocol::{Classify, Repeat},
 };
@@ -52,7 +53,7 @@ impl<S, P> Retry<S, P> {
 }
 
 impl<S: Clone, P: Clone> Clone for Retry<S, P> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         let Self { inner, protocol, spares } = self;
         Self { inner: inner.clone(), protocol: protocol.clone(), spares: spares.for_a_clone(inner) }
@@ -85,13 +86,19 @@ where
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let Self { inner, protocol, spares } = self;
-        let (spare, timeline) = (spares.for_a_call(inner), Timeline::of(&request, protocol));
+        let (spare, deadline) =
+            (spares.for_a_call(inner), Timeline::of(&request, protocol).deadline);
         ResponseFuture(Call::new(
             spare,
+            None,
             protocol.clone(),
             request,
-            timeline.deadline,
-            |_, request, protocol| Attempt::start(inner, request, protocol, None, timeline),
+            deadline,
+            #[inline(always)]
+            |_, request, protocol| {
+                let timeline = Timeline::new(Moment::NEVER, deadline, Moment::NEVER);
+                Attempt::start(inner, request, protocol, Permit::new(None, None, timeline))
+            },
         ))
     }
 }

@@ -51,7 +51,7 @@ impl<S> SpareSource<S> {
 }
 
 impl<S: Clone> SpareSource<S> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn for_a_call(&mut self, service: &S) -> SpareService<S> {
         if let Self::Original { core, was_called, .. } = self
             && !mem::replace(was_called, true)
@@ -61,12 +61,12 @@ impl<S: Clone> SpareSource<S> {
         SpareService::Shared(self.reserve(service))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn for_a_clone(&self, service: &S) -> Self {
         Self::Clone(self.reserve(service))
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&self, service: &S) -> Shared<Reserve<S>> {
         let set_aside = || {
             Shared::new(Reserve { service: Mutex::new(service.clone()), core: self.core().clone() })
@@ -80,7 +80,7 @@ impl<S: Clone> SpareSource<S> {
 
 impl<S: Clone> Source<S, Infallible> for SpareService<S> {
     #[inline]
-    fn core(&self) -> &Core {
+    fn core_with<'a>(&'a self, _: Option<&'a Infallible>) -> &'a Core {
         match self {
             Self::Own(_, core) => core,
             Self::Shared(reserve) => &reserve.core,

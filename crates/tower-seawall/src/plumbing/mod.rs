@@ -1,6 +1,7 @@
 //! Mechanisms that every pattern uses, and that keep a healthy call cheap.
 
 mod alarm;
+mod by_value;
 mod shared;
 mod timer;
 
@@ -10,6 +11,7 @@ use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::time::Instant;
 
 pub(crate) use self::{
+    by_value::ByValue,
     shared::{STRIPES, Shared, this_thread},
     timer::{QueueTimer, Timer},
 };

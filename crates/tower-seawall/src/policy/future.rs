@@ -22,26 +22,28 @@ use crate::{
 /// What each attempt of one call is made from.
 pub(super) struct Attempts<S> {
     pub(super) service: S,
-    pub(super) gate: PolicyGate,
+    /// A healthy call makes do with its attempt's copy.
+    pub(super) gate: Option<PolicyGate>,
     pub(super) total: Moment,
 }
 
 impl<S> Source<S, PolicyGate> for Attempts<S> {
     #[inline]
-    fn core(&self) -> &Core {
-        &self.gate.state.core
+    fn core_with<'a>(&'a self, gate: Option<&'a PolicyGate>) -> &'a Core {
+        &gate.or(self.gate.as_ref()).expect("one or the other has it").state.core
+    }
+
+    fn keep(&mut self, gate: Option<&PolicyGate>) {
+        self.gate = self.gate.take().or_else(|| gate.cloned());
     }
 
     fn service_and_gate(&mut self) -> (&mut S, Option<&PolicyGate>) {
-        (&mut self.service, Some(&self.gate))
+        (&mut self.service, self.gate.as_ref())
     }
 
-    fn total(&self) -> Moment {
-        self.gate
-            .timeout
-            .upload
-            .as_ref()
-            .map_or(self.total, |upload| upload.extend_total(self.total))
+    fn total(&self, gate: Option<&PolicyGate>) -> Moment {
+        let upload = gate.or(self.gate.as_ref()).and_then(|gate| gate.timeout.upload.as_ref());
+        upload.map_or(self.total, |upload| upload.extend_total(self.total))
     }
 }
 

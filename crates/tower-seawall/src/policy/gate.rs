@@ -14,9 +14,10 @@ use crate::{
     timeout::TimeoutGate,
 };
 
-/// The gate of one call's attempts.
+/// The gate of one call's attempts. Most have no `own` gate or `charge`, and start with `ALL` off, so
+/// that the code for those is compiled away.
 #[derive(Clone)]
-pub(super) struct PolicyGate {
+pub(super) struct PolicyGate<const ALL: bool = true> {
     pub(super) own: Option<Shared<AnyGate>>,
     pub(super) state: Shared<KeyState>,
     pub(super) charge: Option<Charge>,
@@ -28,19 +29,25 @@ type Gates<'a> = (
     ((Option<&'a BulkheadGate>, Option<&'a TimeoutGate>), Option<&'a Monitor>),
 );
 
-impl PolicyGate {
+impl<const ALL: bool> PolicyGate<ALL> {
+    #[inline]
+    pub(super) fn into_general(self) -> PolicyGate {
+        let Self { own, state, charge, timeout } = self;
+        PolicyGate { own, state, charge, timeout }
+    }
+
     #[inline(always)]
     fn gates(&self) -> Gates<'_> {
         let KeyState { breaker, bulkhead, counts, monitor, .. } = &*self.state;
         let breaker = (*counts == Counts::Attempts).then_some(&breaker.gate);
         (
-            ((self.own.as_deref(), breaker), self.charge.as_ref()),
-            ((Some(&bulkhead.gate), Some(&self.timeout)), Some(monitor)),
+            ((self.own.as_deref().filter(|_| ALL), breaker), self.charge.as_ref().filter(|_| ALL)),
+            ((Some(&bulkhead.gate), Some(&self.timeout)), monitor.measures().then_some(monitor)),
         )
     }
 }
 
-impl Gate for PolicyGate {
+impl<const ALL: bool> Gate for PolicyGate<ALL> {
     type Ticket = <Gates<'static> as Gate>::Ticket;
 
     #[inline(always)]
@@ -49,9 +56,4 @@ impl Gate for PolicyGate {
     }
 
     forward_gate!(|gate, ticket| Some((gate.gates(), ticket)), Some((gate.gates(), ticket)));
-
-    #[inline]
-    fn end(&self, ticket: Self::Ticket, timeline: &mut Timeline, end: End) {
-        self.gates().end(ticket, timeline, end);
-    }
 }

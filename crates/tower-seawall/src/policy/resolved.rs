@@ -274,6 +274,7 @@ impl Resolved {
         self.attempt.filter(|attempt| !(attempt.is_default && self.total.is_some() && goes_once()))
     }
 
+    #[cfg(feature = "config")]
     pub(super) fn name(&self) -> &Arc<str> {
         &self.breaker.name
     }

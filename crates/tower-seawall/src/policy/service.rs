@@ -12,7 +12,7 @@ use super::{
     future::Attempts,
     gate::PolicyGate,
     live::{Table, Target},
-    resolved::Side,
+    resolved::{KeyState, Side},
     time_limits::time_limits,
 };
 use crate::{
@@ -23,9 +23,10 @@ use crate::{
     context::{Progress, Signal},
     driver::Call,
     keyed::Key,
-    plumbing::inner_accessors,
+    plumbing::{ByValue, Shared, inner_accessors},
     protocol::{Classify, Inspect, Repeat},
     rate_limit::Charge,
+    timeout::TimeoutGate,
 };
 
 /// The service of a [`PolicyLayer`].
@@ -47,68 +48,120 @@ where
 {
     type Response = P::Held<PolicyHold>;
     type Error = Error;
-    type Future = ResponseFuture<S, P, Req, S::Future, P::Spare, S::Response>;
+    type Future = FutureOf<S, P, Req>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
     #[inline(always)]
-    fn call(&mut self, mut request: Req) -> Self::Future {
+    fn call(&mut self, request: Req) -> Self::Future {
         let table = self.layer.live.table.load();
         let (target, protocol) = self.target(&table, &request);
         let (guard, keyed);
-        let state: &crate::plumbing::Shared<_> =
-            match self.key(&request).filter(|_| target.resolved.keys.is_some()) {
-                Some(key) => {
-                    guard = target.states.keyed.guard();
-                    keyed = target.states.keyed.get(key, &guard);
-                    &keyed
-                }
-                None => &target.unkeyed,
-            };
+        let state: &Shared<_> = match self.key(&request).filter(|_| target.resolved.keys.is_some())
+        {
+            Some(key) => {
+                guard = target.states.keyed.guard();
+                keyed = target.states.keyed.get(key, &guard);
+                &keyed
+            }
+            None => &target.unkeyed,
+        };
 
-        let (timeout, timeline) = time_limits(&target.resolved, protocol, &mut request);
-        let cost = || self.layer.cost.extract(&request).unwrap_or(1).into();
-        let charge = state.quota.clone().map(|quota| Charge { quota, cost: cost() });
-        let gate =
-            PolicyGate { own: self.layer.gate.clone(), state: state.clone(), charge, timeout };
-        let attempts = Attempts { service: self.inner.clone(), gate, total: timeline.total };
-
-        let mut whole = None;
-        let call = Call::new(
-            attempts,
-            protocol.clone(),
-            request,
-            timeline.deadline,
-            |attempts, request, protocol| {
-                if state.counts == Counts::Calls {
-                    match admit_whole(&state.breaker.gate, timeline) {
-                        Ok(permit) => whole = Some(permit),
-                        Err(rejection) => return Attempt::refused(rejection),
-                    }
-                }
-                Attempt::start(
-                    &mut attempts.service,
-                    request,
-                    protocol,
-                    Some(Cow::Borrowed(&attempts.gate)),
-                    timeline,
-                )
-            },
-        );
-        ResponseFuture { call, whole }
+        if self.layer.gate.is_none() && state.quota.is_none() && state.counts == Counts::Attempts {
+            return self.start::<false, _>(state, protocol, request);
+        }
+        self.start_general(state, protocol, request).into_inner()
     }
 }
 
-#[cold]
+type FutureOf<S, P, Req> = ResponseFuture<
+    S,
+    P,
+    Req,
+    <S as Service<Req>>::Future,
+    <P as Repeat<Req>>::Spare,
+    <S as Service<Req>>::Response,
+>;
+
+impl<S: Clone, P, C, K, W> PolicyService<S, P, C, K, W> {
+    /// Starts a call. Without `ALL`, it leaves out the user's gates, the rate limit and a breaker that
+    /// counts whole calls.
+    #[inline(always)]
+    fn start<const ALL: bool, Req>(
+        &self,
+        state: &Shared<KeyState>,
+        protocol: &P,
+        mut request: Req,
+    ) -> FutureOf<S, P, Req>
+    where
+        S: Service<Req, Error: Into<BoxError> + 'static>,
+        P: Repeat<Req> + Classify<S::Response>,
+        W: Extract<Req, u32>,
+    {
+        let (timeout, timeline) = time_limits(&state.resolved, protocol, &mut request);
+        let mut timeout = ByValue::new(timeout);
+        let attempts = Attempts { service: self.inner.clone(), gate: None, total: timeline.total };
+        let (core, mut whole) = (Some(&state.core), ByValue::new(None));
+        let call = Call::new(
+            attempts,
+            core,
+            protocol.clone(),
+            request,
+            timeline.deadline,
+            #[inline(always)]
+            |Attempts { service, .. }, request, protocol| {
+                let cost = || self.layer.cost.extract(&request).unwrap_or(1).into();
+                let gate = PolicyGate::<ALL> {
+                    own: self.layer.gate.as_ref().filter(|_| ALL).cloned(),
+                    charge: state
+                        .quota
+                        .as_ref()
+                        .filter(|_| ALL)
+                        .map(|quota| Charge { quota: quota.clone(), cost: cost() }),
+                    state: state.clone(),
+                    timeout: TimeoutGate { upload: timeout.get().upload.take(), ..*timeout.get() },
+                };
+                if ALL && state.counts == Counts::Calls {
+                    match admit_whole(&state.breaker.gate, timeline) {
+                        Ok(permit) => *whole.get() = Some(permit),
+                        Err(rejection) => {
+                            return Attempt::refused_by(Some(gate.into_general()), rejection);
+                        }
+                    }
+                }
+                Attempt::through(gate, timeline, service, request, protocol)
+                    .map_gate(PolicyGate::into_general)
+            },
+        );
+        drop(timeout.into_inner());
+        ResponseFuture { call, whole: whole.into_inner() }
+    }
+
+    #[inline(never)]
+    fn start_general<Req>(
+        &self,
+        state: &Shared<KeyState>,
+        protocol: &P,
+        request: Req,
+    ) -> ByValue<FutureOf<S, P, Req>>
+    where
+        S: Service<Req, Error: Into<BoxError> + 'static>,
+        P: Repeat<Req> + Classify<S::Response>,
+        W: Extract<Req, u32>,
+    {
+        ByValue::new(self.start::<true, _>(state, protocol, request))
+    }
+}
+
 fn admit_whole(
     breaker: &BreakerGate,
     mut timeline: Timeline,
 ) -> Result<Box<Permit<BreakerGate>>, Error> {
     let ticket = breaker.admit(&mut timeline)?;
     timeline.progress = Progress::Sent;
-    Ok(Box::new(Permit::new(breaker.clone(), ticket, timeline)))
+    Ok(Box::new(Permit::new(Some(breaker.clone()), Some(ticket), timeline)))
 }
 
 impl<S, P, C, K, W> PolicyService<S, P, C, K, W> {

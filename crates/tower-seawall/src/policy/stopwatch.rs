@@ -22,36 +22,36 @@ pub(super) struct Outcome {
     pub(super) health: Health,
 }
 
+/// What is known of an attempt's outcome. It is aligned so that it is copied as one word.
+#[repr(align(8))]
+pub(super) struct Reading(Outcome);
+
 impl Gate for Monitor {
-    /// `None` if nobody is listening.
-    type Ticket = Option<Outcome>;
+    type Ticket = Reading;
 
     #[inline]
-    fn admit(&self, _: &mut Timeline) -> Result<Option<Outcome>, Error> {
-        Ok(self.measures().then_some(Outcome {
-            status: None,
-            error: None,
-            health: Health::Cancelled,
-        }))
+    fn admit(&self, _: &mut Timeline) -> Result<Reading, Error> {
+        Ok(Reading(Outcome { status: None, error: None, health: Health::Cancelled }))
     }
 
-    #[inline]
     fn head(
         &self,
-        outcome: &mut Option<Outcome>,
+        Reading(outcome): &mut Reading,
         timeline: &mut Timeline,
         head: &mut Head<'_>,
     ) -> bool {
-        let Some(outcome) = outcome else { return false };
         timeline.latency();
         (outcome.status, outcome.error) = (head.end.status, head.error.as_deref().map(Error::kind));
         head.is_open()
     }
 
-    #[inline]
-    fn end(&self, outcome: Option<Outcome>, timeline: &mut Timeline, End { health, status }: End) {
-        let Some(outcome) = outcome else { return };
-        let outcome = Outcome { status: outcome.status.or(status), health, ..outcome };
+    fn end(
+        &self,
+        Reading(outcome): &mut Reading,
+        timeline: &mut Timeline,
+        End { health, status }: End,
+    ) {
+        let outcome = Outcome { status: outcome.status.or(status), health, ..*outcome };
         self.record(&Attempt { duration: timeline.latency(), outcome });
     }
 }

@@ -55,8 +55,8 @@ pub(super) fn time_limits<P: Repeat<Req>, Req>(
         if is_default { limit.saturating_add(allowance) } else { limit }
     };
 
-    let mut timeline = Timeline::new(now, (now + stated).min(now + resolved.deadline));
-    timeline.total = now + total.map(length);
+    let timeline =
+        Timeline::new(now, (now + stated).min(now + resolved.deadline), now + total.map(length));
     let idle = resolved.idle.for_request(protocol.own_timeout(request));
     (TimeoutGate { attempt: attempt.map(length).into(), idle, upload }, timeline)
 }

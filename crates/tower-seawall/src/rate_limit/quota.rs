@@ -237,7 +237,7 @@ impl Gate for Charge {
     }
 
     #[inline]
-    fn end(&self, tokens: Tokens, _: &mut Timeline, _: End) {
+    fn end(&self, tokens: &mut Tokens, _: &mut Timeline, _: End) {
         let place = match tokens {
             Tokens::Spent => return,
             Tokens::Reserved => None,

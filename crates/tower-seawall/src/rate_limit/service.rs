@@ -47,9 +47,9 @@ where
         let RateLimitLayer { protocol, cost, key, quotas } = &self.layer;
         let own = |key| quotas.keyed.get(Key(key, None), &quotas.keyed.guard()).into_owned();
         let quota = key.name(&request).map_or_else(|| quotas.unkeyed.clone(), own);
-        let charge = Cow::Owned(Charge { quota, cost: cost.extract(&request).unwrap_or(1).into() });
+        let charge = Charge { quota, cost: cost.extract(&request).unwrap_or(1).into() };
         let timeline = Timeline::of(&request, protocol);
-        let attempt = Attempt::start(&mut self.inner, request, protocol, Some(charge), timeline);
+        let attempt = Attempt::through(charge, timeline, &mut self.inner, request, protocol);
         ResponseFuture(attempt::ResponseFuture { attempt, protocol: protocol.clone() })
     }
 }

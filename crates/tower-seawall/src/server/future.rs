@@ -1,7 +1,6 @@
 //! One request to a server.
 
 use std::{
-    borrow::Cow,
     convert::Infallible,
     pin::Pin,
     task::{Context, Poll, ready},
@@ -56,14 +55,16 @@ where
         };
         let (protocol, now) = (layer.protocol.clone(), Moment::now());
         let deadlines = Deadlines { remote: now + left, ..Deadlines::NONE };
-        let gate = Cow::Owned(TimeoutGate {
-            attempt: Span::UNLIMITED,
-            idle: Idle::set(None),
-            upload: None,
-        });
+        let gate = TimeoutGate { attempt: Span::UNLIMITED, idle: Idle::set(None), upload: None };
         let attempt = {
             let _context = (deadlines.enter(), signals.enter());
-            Attempt::start(inner, request, &protocol, Some(gate), Timeline::new(now, Moment::NEVER))
+            Attempt::through(
+                gate,
+                Timeline::new(now, Moment::NEVER, Moment::NEVER),
+                inner,
+                request,
+                &protocol,
+            )
         };
         Self {
             work: attempt::ResponseFuture { attempt, protocol },

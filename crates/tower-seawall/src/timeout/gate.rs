@@ -28,20 +28,21 @@ pub struct TimeoutGate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Idle {
     pub(super) limit: Span,
-    /// The default spares bodies that may be quiet, and gives way to a request's own timeout.
-    is_default: bool,
+    /// For a body that may be quiet. Only the default differs here, and only it gives way to a request's
+    /// own timeout.
+    quiet: Span,
 }
 
 impl Idle {
-    pub(crate) const DEFAULT: Self = Self { limit: Span::seconds(60), is_default: true };
+    pub(crate) const DEFAULT: Self = Self { limit: Span::seconds(60), quiet: Span::UNLIMITED };
 
     pub(crate) fn set(limit: Option<Duration>) -> Self {
-        Self { limit: limit.into(), is_default: false }
+        Self { limit: limit.into(), quiet: limit.into() }
     }
 
     #[inline]
     pub(crate) fn for_request(self, own_timeout: Option<Duration>) -> Self {
-        let own = own_timeout.filter(|_| self.is_default);
+        let own = own_timeout.filter(|_| self.quiet != self.limit);
         Self { limit: own.map_or(self.limit, |own| self.limit.max(own.into())), ..self }
     }
 }
@@ -59,7 +60,7 @@ pub struct Countdown {
 impl Gate for TimeoutGate {
     type Ticket = Countdown;
 
-    #[inline]
+    #[inline(always)]
     fn admit(&self, timeline: &mut Timeline) -> Result<Countdown, Error> {
         let start = timeline.start();
         let deadlines = Deadlines { head: start + self.attempt, ..Deadlines::NONE };
@@ -69,7 +70,7 @@ impl Gate for TimeoutGate {
         Ok(Countdown { deadlines, idle: self.idle.limit, timer: Timer::default() })
     }
 
-    #[inline]
+    #[inline(always)]
     fn deadlines(&self, countdown: &Countdown, timeline: &Timeline) -> Deadlines {
         let (head, total) = (countdown.deadlines.head, timeline.total);
         let head = match self.upload.as_ref().filter(|_| !timeline.is_in_body()) {
@@ -79,7 +80,7 @@ impl Gate for TimeoutGate {
         Deadlines { head, ..countdown.deadlines }
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_cancel(
         &self,
         countdown: &mut Countdown,
@@ -105,7 +106,7 @@ impl Gate for TimeoutGate {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn head(
         &self,
         countdown: &mut Countdown,
@@ -115,15 +116,14 @@ impl Gate for TimeoutGate {
         if !head.has_body {
             return false;
         }
-        let is_spared = self.idle.is_default && head.may_be_quiet;
-        let idle = if is_spared { Span::UNLIMITED } else { self.idle.limit };
+        let idle = if head.may_be_quiet { self.idle.quiet } else { self.idle.limit };
         // The body may be read in another task, where this call's context is not.
         *countdown = Countdown { deadlines: whole_call(timeline), idle, timer: Timer::default() };
         timeline.total = Moment::NEVER;
         idle != Span::UNLIMITED || !countdown.deadlines.whole_call().is_never()
     }
 
-    #[inline]
+    #[inline(always)]
     fn frame(&self, countdown: &mut Countdown, timeline: &mut Timeline) {
         countdown.deadlines.head = Moment::NEVER;
         // This frame still goes through. It may be the whole body, such as a report of that deadline.

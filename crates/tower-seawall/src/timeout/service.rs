@@ -1,9 +1,6 @@
 //! The timeout service.
 
-use std::{
-    borrow::Cow,
-    task::{Context, Poll},
-};
+use std::task::{Context, Poll};
 
 use tower_service::Service;
 
@@ -49,8 +46,7 @@ where
         };
         let mut timeline = Timeline::of(&request, protocol);
         timeline.limit(*deadline);
-        let attempt =
-            Attempt::start(&mut self.inner, request, protocol, Some(Cow::Owned(gate)), timeline);
+        let attempt = Attempt::through(gate, timeline, &mut self.inner, request, protocol);
         ResponseFuture { attempt, protocol: protocol.clone() }
     }
 }
