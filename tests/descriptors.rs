@@ -32,7 +32,8 @@ fn pooled_timers_keep_no_dropped_runtime_open() {
         for _ in 0..THREADS {
             scope.spawn(|| {
                 let turn = one_at_a_time.lock();
-                [Builder::new_current_thread(), Builder::new_multi_thread()].map(one_call);
+                one_call(Builder::new_current_thread());
+                one_call(Builder::new_multi_thread());
                 drop(turn);
                 (all_done.wait(), all_done.wait())
             });

@@ -1,6 +1,9 @@
 //! What a program can name and add from outside the crate.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    task::{Context, Poll},
+};
 
 use testbed::{Script, Step, secs};
 use tower::{Layer, ServiceExt};
@@ -123,4 +126,32 @@ async fn every_gate_hears_one_end_for_each_attempt_that_it_admits() {
         let sent = [Health::Failure, Health::Success, Health::Cancelled].map(|end| (true, end));
         assert_eq!(*ends.lock().unwrap(), [&[(false, Health::Neutral)][..], &sent].concat());
     }
+}
+
+/// Never lets an attempt go.
+struct Shut;
+
+impl Gate for Shut {
+    type Ticket = ();
+
+    fn admit(&self, _: &mut Timeline) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn poll_admitted(
+        &self,
+        (): &mut (),
+        _: &mut Timeline,
+        _: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        Poll::Pending
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn wait_in_a_gate_of_your_own_ends_at_the_total() {
+    let layer = Policy::new("crm").total_timeout(secs(5)).on_error().unwrap().gate(Shut);
+    let start = tokio::time::Instant::now();
+    let error = call(&layer, &Script::new([Step::PANIC]), ()).await.unwrap_err();
+    assert_eq!((start.elapsed(), error.may_have_run()), (secs(5), false));
 }

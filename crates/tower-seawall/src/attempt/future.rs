@@ -172,9 +172,9 @@ where
         permit.enter_service();
         let state = match service.poll_ready(cx) {
             Poll::Ready(Ok(())) => {
-                let future = ByValue::new(service.call(request));
+                let future = service.call(request);
                 permit.advance(Self::progress_inside());
-                return Ok(State::Running(future.into_inner()));
+                return Ok(State::Running(future));
             }
             Poll::Ready(Err(error)) => {
                 // By Tower's contract, that instance must not be used again.

@@ -8,7 +8,7 @@ use crate::{
     attempt::{End, Gated, Head, Timeline},
     clock::Moment,
     event::Level,
-    plumbing::{QueueTimer, Shared, atomic::Ordering::Relaxed},
+    plumbing::{Flag, QueueTimer, Shared, atomic::Ordering::Relaxed},
 };
 
 /// The service of a [`BulkheadLayer`](super::BulkheadLayer).
@@ -23,16 +23,8 @@ pub struct BulkheadGate(pub(super) Shared<Slots>);
 pub struct Slot {
     /// Boxed, so that a call that does not wait does not carry its size.
     waiter: Option<Box<Waiter>>,
-    sampling: Sampling,
-}
-
-/// Whether an adaptive limit has yet to hear how the attempt went. Like all that an attempt holds, it is
-/// a whole word, since copying a narrower field stalls the processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(usize)]
-enum Sampling {
-    Off,
-    On,
+    /// An adaptive limit has yet to hear how the attempt went.
+    sampling: Flag,
 }
 
 #[derive(Debug)]
@@ -76,8 +68,8 @@ impl Gate for BulkheadGate {
     #[inline(always)]
     fn admit(&self, timeline: &mut Timeline) -> Result<Slot, Error> {
         let waiter = if self.0.take() { None } else { Some(self.0.join_queue()?) };
-        let sampling = if self.0.adaptive.is_on() { Sampling::On } else { Sampling::Off };
-        if sampling == Sampling::On {
+        let sampling = self.0.adaptive.is_on().into();
+        if sampling == Flag::Yes {
             timeline.start_timing();
         }
         Ok(Slot { waiter, sampling })
@@ -99,7 +91,7 @@ impl Gate for BulkheadGate {
 
     #[inline(always)]
     fn head(&self, slot: &mut Slot, timeline: &mut Timeline, head: &mut Head<'_>) -> bool {
-        if std::mem::replace(&mut slot.sampling, Sampling::Off) == Sampling::On {
+        if std::mem::replace(&mut slot.sampling, Flag::No) == Flag::Yes {
             if head.verdict.resend != Resend::Never {
                 self.0.learn(Sample::Overloaded);
             } else if head.verdict.health == Health::Success {
@@ -114,7 +106,7 @@ impl Gate for BulkheadGate {
         if let Some(waiter) = &slot.waiter {
             return self.0.leave_queue(waiter.number);
         }
-        if slot.sampling == Sampling::On && end.health == Health::Failure {
+        if slot.sampling == Flag::Yes && end.health == Health::Failure {
             self.0.learn(Sample::Overloaded);
         }
         self.0.reporter.gauge(|| Level::SlotsInUse(-1));

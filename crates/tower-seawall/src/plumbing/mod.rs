@@ -22,6 +22,21 @@ pub(crate) use loom::sync::{Mutex, MutexGuard, atomic};
 #[cfg(not(seawall_loom))]
 pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
 
+/// A `bool` that is a whole word, for what every attempt holds. Copying a narrower field stalls the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
+pub(crate) enum Flag {
+    No,
+    Yes,
+}
+
+impl From<bool> for Flag {
+    #[inline]
+    fn from(is_set: bool) -> Self {
+        if is_set { Self::Yes } else { Self::No }
+    }
+}
+
 /// A named algorithm, so that a seed gives the same numbers on every platform.
 pub(crate) type Random = Xoshiro256PlusPlus;
 

@@ -8,8 +8,8 @@ use crate::{
     attempt::{AnyGate, End, Head, Timeline, forward_gate},
     breaker::BreakerGate,
     bulkhead::BulkheadGate,
-    context::Deadlines,
-    plumbing::Shared,
+    context::{Deadlines, Progress},
+    plumbing::{Shared, Timer},
     rate_limit::Charge,
     timeout::TimeoutGate,
 };
@@ -25,7 +25,7 @@ pub(super) struct PolicyGate<const ALL: bool = true> {
 }
 
 type Gates<'a> = (
-    ((Option<&'a AnyGate>, Option<&'a BreakerGate>), Option<&'a Charge>),
+    (((Option<&'a WaitLimit>, Option<&'a AnyGate>), Option<&'a BreakerGate>), Option<&'a Charge>),
     ((Option<&'a BulkheadGate>, Option<&'a TimeoutGate>), Option<&'a Monitor>),
 );
 
@@ -39,9 +39,10 @@ impl<const ALL: bool> PolicyGate<ALL> {
     #[inline(always)]
     fn gates(&self) -> Gates<'_> {
         let KeyState { breaker, bulkhead, counts, monitor, .. } = &*self.state;
+        let own = self.own.as_deref().filter(|_| ALL);
         let breaker = (*counts == Counts::Attempts).then_some(&breaker.gate);
         (
-            ((self.own.as_deref().filter(|_| ALL), breaker), self.charge.as_ref().filter(|_| ALL)),
+            (((own.map(|_| &WaitLimit), own), breaker), self.charge.as_ref().filter(|_| ALL)),
             ((Some(&bulkhead.gate), Some(&self.timeout)), monitor.measures().then_some(monitor)),
         )
     }
@@ -56,4 +57,27 @@ impl<const ALL: bool> Gate for PolicyGate<ALL> {
     }
 
     forward_gate!(|gate, ticket| Some((gate.gates(), ticket)), Some((gate.gates(), ticket)));
+}
+
+/// Ends a wait in the user's gate at the call's time limit, as our own queues end theirs.
+pub(super) struct WaitLimit;
+
+impl Gate for WaitLimit {
+    type Ticket = Timer;
+
+    fn admit(&self, _: &mut Timeline) -> Result<Timer, Error> {
+        Ok(Timer::default())
+    }
+
+    fn poll_cancel(
+        &self,
+        timer: &mut Timer,
+        timeline: &mut Timeline,
+        cx: &mut Context<'_>,
+    ) -> Poll<Error> {
+        if timeline.progress != Progress::Queued {
+            return Poll::Pending;
+        }
+        timer.poll_until(timeline.latest(), cx).map(|()| Error::too_late())
+    }
 }

@@ -11,7 +11,7 @@ use crate::{
     attempt::{Head, Timeline},
     clock::{Moment, Span},
     context::{Deadlines, Origin, Progress},
-    plumbing::Timer,
+    plumbing::{Flag, Timer},
     protocol::Upload,
 };
 
@@ -28,21 +28,20 @@ pub struct TimeoutGate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Idle {
     pub(super) limit: Span,
-    /// For a body that may be quiet. Only the default differs here, and only it gives way to a request's
-    /// own timeout.
-    quiet: Span,
+    /// The default spares bodies that may be quiet, and gives way to a request's own timeout.
+    is_default: Flag,
 }
 
 impl Idle {
-    pub(crate) const DEFAULT: Self = Self { limit: Span::seconds(60), quiet: Span::UNLIMITED };
+    pub(crate) const DEFAULT: Self = Self { limit: Span::seconds(60), is_default: Flag::Yes };
 
     pub(crate) fn set(limit: Option<Duration>) -> Self {
-        Self { limit: limit.into(), quiet: limit.into() }
+        Self { limit: limit.into(), is_default: Flag::No }
     }
 
     #[inline]
     pub(crate) fn for_request(self, own_timeout: Option<Duration>) -> Self {
-        let own = own_timeout.filter(|_| self.quiet != self.limit);
+        let own = own_timeout.filter(|_| self.is_default == Flag::Yes);
         Self { limit: own.map_or(self.limit, |own| self.limit.max(own.into())), ..self }
     }
 }
@@ -50,10 +49,11 @@ impl Idle {
 /// One attempt's deadlines, and the timer that enforces them.
 #[derive(Debug)]
 pub struct Countdown {
-    /// In a body, the head deadline is that of the current stall. It starts when the reader begins to
-    /// wait, so that a slow reader is not blamed on the dependency.
-    deadlines: Deadlines,
-    idle: Span,
+    /// In a body, it is the end of the current stall. That starts when the reader begins to wait,
+    /// so that a slow reader is not blamed on the dependency.
+    head: Moment,
+    remote: Moment,
+    may_stall: Flag,
     timer: Timer,
 }
 
@@ -63,21 +63,21 @@ impl Gate for TimeoutGate {
     #[inline(always)]
     fn admit(&self, timeline: &mut Timeline) -> Result<Countdown, Error> {
         let start = timeline.start();
-        let deadlines = Deadlines { head: start + self.attempt, ..Deadlines::NONE };
-        if start >= timeline.latest().min(deadlines.head) {
+        let head = start + self.attempt;
+        if start >= timeline.latest().min(head) {
             return Err(Error::too_late());
         }
-        Ok(Countdown { deadlines, idle: self.idle.limit, timer: Timer::default() })
+        Ok(Countdown { head, remote: Moment::NEVER, may_stall: Flag::No, timer: Timer::default() })
     }
 
     #[inline(always)]
     fn deadlines(&self, countdown: &Countdown, timeline: &Timeline) -> Deadlines {
-        let (head, total) = (countdown.deadlines.head, timeline.total);
+        let (head, total) = (countdown.head, timeline.total);
         let head = match self.upload.as_ref().filter(|_| !timeline.is_in_body()) {
             Some(upload) => upload.extend_attempt(head).min(upload.extend_total(total)),
             None => head.min(total),
         };
-        Deadlines { head, ..countdown.deadlines }
+        Deadlines { head, whole: timeline.deadline, remote: countdown.remote }
     }
 
     #[inline(always)]
@@ -88,10 +88,12 @@ impl Gate for TimeoutGate {
         cx: &mut Context<'_>,
     ) -> Poll<Error> {
         let is_in_body = timeline.is_in_body();
-        if is_in_body && countdown.deadlines.head.is_never() {
-            countdown.deadlines.head = Moment::now() + countdown.idle;
+        if is_in_body && countdown.head.is_never() && countdown.may_stall == Flag::No {
+            countdown.head = Moment::now() + self.idle.limit;
         }
-        let deadlines = self.deadlines(countdown, timeline).and(whole_call(timeline));
+        // A head deadline in the context is left to the layer that set it.
+        let context = Deadlines { head: Moment::NEVER, ..Deadlines::current() };
+        let deadlines = self.deadlines(countdown, timeline).and(context);
         if timeline.progress != Progress::Overdue {
             ready!(countdown.timer.poll_until(deadlines.earliest(), cx));
         }
@@ -116,26 +118,26 @@ impl Gate for TimeoutGate {
         if !head.has_body {
             return false;
         }
-        let idle = if head.may_be_quiet { self.idle.quiet } else { self.idle.limit };
+        let is_spared = head.may_be_quiet && self.idle.is_default == Flag::Yes;
+        let may_stall = is_spared || self.idle.limit == Span::UNLIMITED;
         // The body may be read in another task, where this call's context is not.
-        *countdown = Countdown { deadlines: whole_call(timeline), idle, timer: Timer::default() };
-        timeline.total = Moment::NEVER;
-        idle != Span::UNLIMITED || !countdown.deadlines.whole_call().is_never()
+        let Deadlines { whole, remote, .. } = Deadlines::current();
+        (timeline.deadline, timeline.total) = (timeline.deadline.min(whole), Moment::NEVER);
+        *countdown = Countdown {
+            head: Moment::NEVER,
+            remote,
+            may_stall: may_stall.into(),
+            timer: Timer::default(),
+        };
+        !may_stall || !remote.min(timeline.deadline).is_never()
     }
 
     #[inline(always)]
     fn frame(&self, countdown: &mut Countdown, timeline: &mut Timeline) {
-        countdown.deadlines.head = Moment::NEVER;
+        countdown.head = Moment::NEVER;
         // This frame still goes through. It may be the whole body, such as a report of that deadline.
-        if countdown.deadlines.whole_call().has_passed() {
+        if countdown.remote.min(timeline.deadline).has_passed() {
             timeline.progress = Progress::Overdue;
         }
     }
-}
-
-/// The whole-call deadlines. A head deadline in the context is left to the layer that set it.
-#[inline]
-fn whole_call(timeline: &Timeline) -> Deadlines {
-    Deadlines { head: Moment::NEVER, ..Deadlines::current() }
-        .and(Deadlines::for_call(timeline.deadline))
 }
