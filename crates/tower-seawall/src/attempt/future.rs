@@ -135,7 +135,7 @@ where
     #[inline(always)]
     pub(crate) fn start(
         service: &mut S,
-        request: Req,
+        mut request: Req,
         protocol: &impl Inspect<Req>,
         permit: Permit<G>,
     ) -> Self
@@ -143,38 +143,31 @@ where
         S: Clone,
     {
         let mut permit = ByValue::new(permit);
-        match Self::call(permit.get(), service, request, protocol) {
-            Ok(state) => Self { state, permit: permit.into_inner() },
-            Err(rejection) => Self::refused_by(permit.into_inner().cancel(), rejection),
-        }
-    }
-
-    #[inline(always)]
-    fn call(
-        permit: &mut Permit<G>,
-        service: &mut S,
-        mut request: Req,
-        protocol: &impl Inspect<Req>,
-    ) -> Result<State<S, Req, S::Future>, Error>
-    where
-        S: Clone,
-    {
         let cx = &mut Context::from_waker(Waker::noop());
-        if permit.poll_admitted(cx)?.is_pending() {
-            Progress::Queued.report();
-            return Ok(State::Waiting(service.clone(), request));
+        match permit.get().poll_admitted(cx) {
+            Poll::Ready(Ok(())) => {}
+            Poll::Ready(Err(error)) => {
+                return Self::refused_by(permit.into_inner().cancel(), error);
+            }
+            Poll::Pending => {
+                Progress::Queued.report();
+                return Self {
+                    state: State::Waiting(service.clone(), request),
+                    permit: permit.into_inner(),
+                };
+            }
         }
-        let _context = permit.deadlines().enter();
+        let _context = permit.get().deadlines().enter();
         // Before readiness, which may reserve something that only a call gives back.
         if !advertise_deadline(&mut request, protocol) {
-            return Err(Error::too_late());
+            return Self::refused_by(permit.into_inner().cancel(), Error::too_late());
         }
-        permit.enter_service();
+        permit.get().enter_service();
         let state = match service.poll_ready(cx) {
             Poll::Ready(Ok(())) => {
                 let future = service.call(request);
-                permit.advance(Self::progress_inside());
-                return Ok(State::Running(future));
+                permit.get().advance(Self::progress_inside());
+                return Self { state: State::Running(future), permit: permit.into_inner() };
             }
             Poll::Ready(Err(error)) => {
                 // By Tower's contract, that instance must not be used again.
@@ -187,8 +180,8 @@ where
                 State::Waiting(mem::replace(service, fresh), request)
             }
         };
-        permit.advance(Progress::Unready);
-        Ok(state)
+        permit.get().advance(Progress::Unready);
+        Self { state, permit: permit.into_inner() }
     }
 
     /// How far the service that was just called or polled has got. Only our layers can say.

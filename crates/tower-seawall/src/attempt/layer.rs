@@ -102,20 +102,22 @@ where
     S: Service<Req, Error: Into<BoxError> + 'static>,
     P: Inspect<Req> + Classify<S::Response>,
 {
-    /// Polls the attempt, and tells the gate its outcome. The response is left where it lies.
+    /// Polls the attempt, and tells the gate its outcome. A response is moved only once, by `finish`.
     #[inline(always)]
-    pub(crate) fn poll_head(
+    pub(crate) fn poll_with<T>(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<S::Response, Error>> {
+        finish: impl FnOnce(S::Response, &P, &mut Permit<G>) -> T,
+    ) -> Poll<Result<T, Error>> {
         let mut this = self.project();
         let protocol = &*this.protocol;
         let mut poll = this.attempt.as_mut().poll(cx, protocol);
-        if let Poll::Ready(outcome) = &mut poll {
-            let verdict = Verdict::of(outcome.as_ref(), |outcome| protocol.classify(outcome));
-            this.attempt.permit().head(outcome, &verdict, protocol);
-        }
-        poll
+        let (Poll::Ready(outcome), permit) = (&mut poll, this.attempt.permit()) else {
+            return Poll::Pending;
+        };
+        let verdict = Verdict::of(outcome.as_ref(), |outcome| protocol.classify(outcome));
+        permit.head(outcome, &verdict, protocol);
+        poll.map_ok(|response| finish(response, protocol, permit))
     }
 }
 
@@ -128,9 +130,7 @@ where
     type Output = Result<P::Held<Permit<G>>, Error>;
 
     #[inline(always)]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let poll = self.as_mut().poll_head(cx);
-        let this = self.project();
-        poll.map_ok(|response| this.protocol.carry(response, this.attempt.permit().take()))
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_with(cx, |response, protocol, permit| protocol.carry(response, permit.take()))
     }
 }

@@ -23,26 +23,26 @@ use crate::{
 pub(super) struct Attempts<S> {
     pub(super) service: S,
     /// A healthy call makes do with its attempt's copy.
-    pub(super) gate: Option<PolicyGate>,
+    pub(super) gate: Option<Box<PolicyGate>>,
     pub(super) total: Moment,
 }
 
 impl<S> Source<S, PolicyGate> for Attempts<S> {
     #[inline]
     fn core_with<'a>(&'a self, gate: Option<&'a PolicyGate>) -> &'a Core {
-        &gate.or(self.gate.as_ref()).expect("one or the other has it").state.core
+        &gate.or(self.gate.as_deref()).expect("one or the other has it").state.core
     }
 
     fn keep(&mut self, gate: Option<&PolicyGate>) {
-        self.gate = self.gate.take().or_else(|| gate.cloned());
+        self.gate = self.gate.take().or_else(|| gate.cloned().map(Box::new));
     }
 
     fn service_and_gate(&mut self) -> (&mut S, Option<&PolicyGate>) {
-        (&mut self.service, self.gate.as_ref())
+        (&mut self.service, self.gate.as_deref())
     }
 
     fn total(&self, gate: Option<&PolicyGate>) -> Moment {
-        let upload = gate.or(self.gate.as_ref()).and_then(|gate| gate.timeout.upload.as_ref());
+        let upload = gate.or(self.gate.as_deref()).and_then(|gate| gate.timeout.upload.as_ref());
         upload.map_or(self.total, |upload| upload.extend_total(self.total))
     }
 }

@@ -69,6 +69,6 @@ where
     type Output = Result<S::Response, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().0.poll_head(cx)
+        self.project().0.poll_with(cx, |response, _, _| response)
     }
 }
