@@ -32,7 +32,7 @@ pub struct Policies {
     routes: Vec<Route>,
 }
 
-/// Policies that are known to be valid. The first resolved is for calls that match no route.
+/// Policies that are known to be valid. The first is for calls that match no route.
 pub(super) struct Plan<'a> {
     pub(super) policies: Vec<(&'a Policy, Arc<Resolved>)>,
     /// Each route, and the index of its policy.
