@@ -3,7 +3,7 @@
 use std::{
     pin::Pin,
     ptr,
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll, Wake, Waker},
 };
 
@@ -13,7 +13,6 @@ use tokio::{
     time::{Sleep, sleep_until},
 };
 
-use super::{Mutex, lock};
 use crate::clock::{AtomicMoment, Moment};
 
 /// Whether tokio was built with `pause`. If it was, the glob's function hides the constant.
@@ -53,6 +52,7 @@ impl Address {
 struct Relay {
     /// `NEVER` unless it is armed. It is written only under the lock.
     rings_at: AtomicMoment,
+    /// Never loom's, since a pooled alarm outlives each run of a model.
     armed: Mutex<Armed>,
 }
 
@@ -63,8 +63,12 @@ struct Armed {
 }
 
 impl Relay {
+    fn lock(&self) -> MutexGuard<'_, Armed> {
+        self.armed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn disarm(&self) -> Option<Waker> {
-        let mut armed = lock(&self.armed);
+        let mut armed = self.lock();
         self.rings_at.set(Moment::NEVER);
         armed.sleep.iter_mut().for_each(|sleep| sleep.set(None));
         armed.waker.take()
@@ -125,7 +129,7 @@ impl Alarm {
         let mut waker = waker.cloned();
         // A clone may have another address than its original, and it is the clone that is kept.
         self.wakes = waker.as_ref().and_then(Address::of);
-        let mut armed = lock(&self.relay.armed);
+        let mut armed = self.relay.lock();
         let is_armed = !self.relay.rings_at.get().is_never();
         if is_armed {
             std::mem::swap(&mut armed.waker, &mut waker);
@@ -143,7 +147,7 @@ impl Alarm {
         }
         let mut waker = Some(waker.clone());
         self.wakes = waker.as_ref().and_then(Address::of);
-        let mut armed = lock(&self.relay.armed);
+        let mut armed = self.relay.lock();
         self.relay.rings_at.set(deadline);
         std::mem::swap(&mut armed.waker, &mut waker);
         let mut sleep = armed.sleep.take().unwrap_or_else(|| Box::pin(None));
@@ -153,7 +157,7 @@ impl Alarm {
         // Unconstrained, or a task that has spent its budget would leave the sleep unregistered.
         let mut polled = unconstrained(sleep.as_mut().as_pin_mut().expect("it was just set"));
         let poll = Pin::new(&mut polled).poll(&mut Context::from_waker(&self.relay.clone().into()));
-        lock(&self.relay.armed).sleep = Some(sleep);
+        self.relay.lock().sleep = Some(sleep);
         if poll.is_ready() || self.relay.rings_at.get().is_never() {
             self.relay.disarm();
         }
