@@ -24,6 +24,11 @@ impl InvalidSetting {
         Self { field, value: format!("{value:?}"), advice: advice.to_string() }
     }
 
+    /// For a setting that has no value to quote, but is in some `state`, such as "missing".
+    pub(crate) fn described(field: &'static str, state: &str, advice: &str) -> Self {
+        Self::new(field, format_args!("{state}"), advice)
+    }
+
     /// The setting's path, as the policy file spells it.
     pub fn field(&self) -> &str {
         self.field

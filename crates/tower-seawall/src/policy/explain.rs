@@ -53,7 +53,7 @@ impl Policies {
             routes[policy].push(describe_route(route));
         }
         let policies = plan.policies.iter().zip(routes);
-        Ok(policies.map(|((_, resolved), routes)| resolved.explain(&routes)).collect())
+        Ok(policies.map(|(resolved, routes)| resolved.explain(&routes)).collect())
     }
 }
 
@@ -83,7 +83,7 @@ impl Resolved {
         topics.extend(self.describe_hedge().map(|words| ("hedge", words)));
         topics.extend(self.describe_rate_limit().map(|words| ("rate limit", words)));
         Explanation {
-            name: self.name().clone(),
+            name: self.name.clone(),
             longest_call: self.longest_call(self.retry.plan.backoff.longest_total(self.retries())),
             most_attempts: self.most_attempts(),
             topics,

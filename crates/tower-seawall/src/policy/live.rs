@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 
 use super::{
     InvalidPolicy, Policies,
-    monitor::{Monitor, Registries},
+    monitor::Registries,
     resolved::{KeyState, Resolved, Side},
     routes::Routes,
     set::Plan,
@@ -90,7 +90,7 @@ impl<P: Protocol> Live<P> {
                 continue;
             }
             policies.require_all(&entries.pinned)?;
-            let replaced = new.iter().zip(&plan.policies).map(|(states, (_, resolved))| {
+            let replaced = new.iter().zip(&plan.policies).map(|(states, resolved)| {
                 let instances = states.all();
                 states.reconfigure(resolved);
                 (instances, states.monitor.listen(&resolved.listeners))
@@ -113,23 +113,21 @@ fn states_for<P: Protocol>(
     registries: &Arc<Registries>,
 ) -> Arc<[Arc<States>]> {
     let old: HashMap<_, _> = old.iter().map(|states| (&states.monitor.name, states)).collect();
-    let states = plan.policies.iter().map(|(policy, resolved)| match old.get(&policy.name) {
+    let states = plan.policies.iter().map(|resolved| match old.get(&resolved.name) {
         Some(&states) => states.clone(),
-        None => {
-            let monitor = Monitor::new(policy, resolved, P::FAMILY, registries);
-            Arc::new(States::new(resolved.clone(), monitor))
-        }
+        None => Arc::new(States::new(resolved, P::FAMILY, registries)),
     });
     states.collect()
 }
 
 impl<P: Protocol> Table<P> {
     fn new(plan: Plan<'_>, states: &[Arc<States>], protocol: &P) -> Self {
-        let targets = plan.policies.iter().zip(states).map(|((policy, resolved), states)| Target {
-            protocols: [None, Some(false), Some(true)]
-                .map(|idempotent| protocol.tuned(&Tuning { idempotent, ..policy.tuning.clone() })),
+        let targets = plan.policies.iter().zip(states).map(|(resolved, states)| Target {
+            protocols: [None, Some(false), Some(true)].map(|idempotent| {
+                protocol.tuned(&Tuning { idempotent, ..resolved.tuning.clone() })
+            }),
             resolved: resolved.clone(),
-            unkeyed: states.unkeyed(),
+            unkeyed: states.keyed.unkeyed(),
             states: states.clone(),
         });
         Self {

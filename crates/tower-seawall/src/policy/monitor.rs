@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 
 #[cfg(feature = "metrics")]
 use super::metrics::{BreakerGauge, Meters};
-use super::{Policy, PolicyEvent, latency::Latency, resolved::Resolved, stopwatch::Attempt};
+use super::{PolicyEvent, latency::Latency, resolved::Resolved, stopwatch::Attempt};
 use crate::{
     ErrorKind,
     event::{Event, Level, Observer, Publisher, Reporter},
@@ -35,18 +35,17 @@ pub(super) struct Monitor {
 impl Monitor {
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub(super) fn new(
-        policy: &Policy,
-        resolved: &Resolved,
+        policy: &Resolved,
         family: Family,
         registries: &Arc<Registries>,
     ) -> Arc<Self> {
         Arc::new(Self {
             name: policy.name.clone(),
             registries: registries.clone(),
-            listeners: ArcSwap::from_pointee(resolved.listeners.clone()),
+            listeners: ArcSwap::from_pointee(policy.listeners.clone()),
             latency: Latency::default(),
             #[cfg(feature = "metrics")]
-            meters: policy.metrics.then(|| Meters::new(&policy.name, family, resolved.is_server())),
+            meters: policy.metrics.then(|| Meters::new(&policy.name, family, policy.is_server())),
         })
     }
 

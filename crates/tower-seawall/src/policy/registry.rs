@@ -52,15 +52,11 @@ impl Registry {
 
     /// Adds every policy of `layer`, including those that reloads bring.
     pub fn add<P, C, K, W>(&self, layer: &PolicyLayer<P, C, K, W>) -> &Self {
-        let (catalog, mut layers) = (Arc::downgrade(&layer.live.catalog), lock(&self.layers));
+        let (catalog, mut layers) = (&layer.live.catalog, lock(&self.layers));
         layers.retain(|known| known.strong_count() > 0);
-        if !layers.iter().any(|known| known.ptr_eq(&catalog)) {
-            layers.push(catalog);
-            layer
-                .live
-                .catalog
-                .registries
-                .rcu(|others| [others, &[self.events.clone()][..]].concat());
+        if !layers.iter().any(|known| known.as_ptr() == Arc::as_ptr(catalog)) {
+            layers.push(Arc::downgrade(catalog));
+            catalog.registries.rcu(|others| [others, &[self.events.clone()][..]].concat());
         }
         self
     }

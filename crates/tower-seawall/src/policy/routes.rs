@@ -74,30 +74,17 @@ impl Route {
     fn check(&self) -> Checked {
         let path = &self.path;
         let length = format_args!("{} bytes long", path.len());
-        require(
-            path.len() <= LONGEST_PATH,
-            "path",
-            length,
-            format_args!("at most {LONGEST_PATH}"),
-        )?;
+        let advice = format_args!("at most {LONGEST_PATH}");
+        require(path.len() <= LONGEST_PATH, "path", length, advice)?;
+
+        let expect = |valid, advice: &str| require(valid, "path", path, advice);
         let has_few_parameters = path.matches('{').count() <= MOST_PARAMETERS;
-        let advice = format_args!("at most {MOST_PARAMETERS} parameters");
-        require(has_few_parameters, "path", path, advice)?;
+        expect(has_few_parameters, &format!("at most {MOST_PARAMETERS} parameters"))?;
         let is_plain = path.starts_with('/')
             && path.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#\\".contains(&byte));
-        require(
-            is_plain,
-            "path",
-            path,
-            "a percent-encoded path with no host or query, such as \"/crm/{id}\"",
-        )?;
+        expect(is_plain, "a percent-encoded path with no host or query, such as \"/crm/{id}\"")?;
         let is_old_syntax = path.split('/').any(|segment| segment.starts_with([':', '*']));
-        require(
-            !is_old_syntax,
-            "path",
-            path,
-            "parameters in braces, such as \"/crm/{id}\" or \"/crm/{*rest}\"",
-        )?;
+        expect(!is_old_syntax, "parameters in braces, such as \"/crm/{id}\" or \"/crm/{*rest}\"")?;
 
         let Some(methods) = &self.methods else { return Ok(()) };
         let known =

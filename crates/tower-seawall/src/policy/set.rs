@@ -34,7 +34,7 @@ pub struct Policies {
 
 /// Policies that are known to be valid. The first is for calls that match no route.
 pub(super) struct Plan<'a> {
-    pub(super) policies: Vec<(&'a Policy, Arc<Resolved>)>,
+    pub(super) policies: Vec<Arc<Resolved>>,
     /// Each route, and the index of its policy.
     pub(super) routes: Vec<(&'a Route, usize)>,
     pub(super) router: Routes,
@@ -70,20 +70,16 @@ impl Policies {
             let in_policy =
                 |setting| InvalidPolicy { place: Place::Policy(policy.name.clone()), setting };
             if names.insert(policy.name(), policies.len()).is_some() {
-                return Err(in_policy(InvalidSetting::new(
-                    "name",
-                    policy.name(),
-                    "each policy a name of its own",
-                )));
+                let advice = "each policy a name of its own";
+                return Err(in_policy(InvalidSetting::new("name", policy.name(), advice)));
             }
-            policies.push((policy, Arc::new(Resolved::new(policy, side).map_err(in_policy)?)));
+            policies.push(Arc::new(Resolved::new(policy.clone(), side).map_err(in_policy)?));
         }
 
         let in_route = |index, setting| InvalidPolicy { place: Place::Route(index), setting };
         let routes = self.routes.iter().enumerate().map(|(index, route)| {
             let name = route.policy.as_deref().unwrap_or(self.defaults.name());
-            let policy =
-                names.get(name).ok_or_else(|| in_route(index, self.unknown("policy", name)))?;
+            let policy = names.get(name).ok_or_else(|| in_route(index, self.unknown(name)))?;
             Ok((route, *policy))
         });
         let routes = routes.collect::<Result<_, _>>()?;
@@ -92,13 +88,10 @@ impl Policies {
         Ok(Plan { policies, routes, router })
     }
 
-    fn unknown(&self, field: &'static str, name: &str) -> InvalidSetting {
+    fn unknown(&self, name: &str) -> InvalidSetting {
         let known: Vec<_> = self.iter().map(Policy::name).take(20).collect();
-        InvalidSetting::new(
-            field,
-            name,
-            format_args!("the name of a policy, such as one of {}", known.join(", ")),
-        )
+        let advice = format!("the name of a policy, such as one of {}", known.join(", "));
+        InvalidSetting::new("policy", name, advice)
     }
 
     /// Refuses these policies unless they include every one of `names`.
@@ -188,11 +181,8 @@ impl InvalidPolicy {
     }
 
     pub(super) fn missing(name: &str) -> Self {
-        let setting = InvalidSetting::new(
-            "policy",
-            format_args!("missing"),
-            "it, since the program asks for it by name",
-        );
+        let advice = "it, since the program asks for it by name";
+        let setting = InvalidSetting::described("policy", "missing", advice);
         Self { place: Place::Policy(name.into()), setting }
     }
 }

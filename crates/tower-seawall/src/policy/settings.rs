@@ -31,16 +31,18 @@ pub(super) const DEFAULT_ATTEMPT: Duration = Duration::from_secs(10);
 #[must_use]
 pub struct Policy {
     pub(super) name: Arc<str>,
-    pub(super) attempt: Limit,
-    pub(super) total: Limit,
-    pub(super) default_attempt: Duration,
-    pub(super) default_total: Duration,
-    pub(super) body_idle: Limit,
+    pub(super) attempt: Option<TimeLimit>,
+    pub(super) total: Option<TimeLimit>,
+    pub(super) body_idle: Option<TimeLimit>,
     pub(super) deadline: Option<Duration>,
-    pub(super) retry: Part<RetryBuilder<OnError>>,
-    pub(super) breaker: Part<CircuitBreakerBuilder<OnError>>,
+    pub(super) retry: RetryBuilder<OnError>,
+    pub(super) breaker: CircuitBreakerBuilder<OnError>,
     pub(super) counts: Counts,
-    pub(super) bulkhead: Part<BulkheadBuilder<OnError>>,
+    pub(super) bulkhead: BulkheadBuilder<OnError>,
+    /// `None` leaves these to the form, since a server's defaults differ from a client's.
+    pub(super) retry_on: Option<bool>,
+    pub(super) breaker_on: Option<bool>,
+    pub(super) bulkhead_on: Option<bool>,
     pub(super) hedge: Option<Delay>,
     /// The hedge comes from a file's `[defaults]`, so a server does not take it.
     pub(super) hedge_is_for_clients: bool,
@@ -63,34 +65,30 @@ pub enum Counts {
     Calls,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Limit {
-    Default,
-    Set(Duration),
-    Off,
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TimeLimit {
+    pub(super) limit: Duration,
+    /// A default gives way to uploads and to calls that cannot be repeated. A set limit is exact.
+    pub(super) is_default: bool,
 }
 
-impl From<Option<Duration>> for Limit {
-    fn from(limit: Option<Duration>) -> Self {
-        limit.map_or(Self::Off, Self::Set)
-    }
-}
-
-/// One pattern's settings.
-#[derive(Clone, Debug)]
-pub(super) struct Part<B> {
-    /// `None` leaves it to the form, since a server's defaults differ from a client's.
-    pub(super) on: Option<bool>,
-    pub(super) builder: B,
-}
-
-impl<B> Part<B> {
-    fn new(builder: B) -> Self {
-        Self { on: None, builder }
+impl TimeLimit {
+    fn by_default(limit: Duration) -> Option<Self> {
+        Some(Self { limit, is_default: true })
     }
 
-    fn edit(self, edit: impl FnOnce(B) -> B) -> Self {
-        Self { on: Some(true), builder: edit(self.builder) }
+    pub(super) fn exact(limit: Duration) -> Self {
+        Self { limit, is_default: false }
+    }
+
+    pub(super) fn if_set(self) -> Option<Duration> {
+        (!self.is_default).then_some(self.limit)
+    }
+
+    /// A default grows to `least`, and a limit that was set stays.
+    #[inline]
+    pub(super) fn at_least(self, least: Duration) -> Self {
+        Self { limit: if self.is_default { self.limit.max(least) } else { self.limit }, ..self }
     }
 }
 
@@ -99,16 +97,18 @@ impl Policy {
     pub fn new(name: impl Into<Arc<str>>) -> Self {
         let name = name.into();
         Self {
-            attempt: Limit::Default,
-            total: Limit::Default,
-            default_attempt: DEFAULT_ATTEMPT,
-            default_total: 3 * DEFAULT_ATTEMPT,
-            body_idle: Limit::Default,
+            attempt: TimeLimit::by_default(DEFAULT_ATTEMPT),
+            total: TimeLimit::by_default(3 * DEFAULT_ATTEMPT),
+            // Its length is the timeout layer's own default.
+            body_idle: TimeLimit::by_default(Duration::MAX),
             deadline: None,
-            retry: Part::new(RetryLayer::builder(OnError::new())),
-            breaker: Part::new(CircuitBreakerLayer::builder(OnError::new(), name.clone())),
+            retry: RetryLayer::builder(OnError::new()),
+            breaker: CircuitBreakerLayer::builder(OnError::new(), name.clone()),
             counts: Counts::Attempts,
-            bulkhead: Part::new(BulkheadLayer::builder(OnError::new(), 1024)),
+            bulkhead: BulkheadLayer::builder(OnError::new(), 1024),
+            retry_on: None,
+            breaker_on: None,
+            bulkhead_on: None,
             hedge: None,
             hedge_is_for_clients: false,
             rate_limit: None,
@@ -122,10 +122,10 @@ impl Policy {
     /// For an LLM's API: 600 s to answer, and POSTs are retried on 429 and 529, which such an API
     /// sends before it does any work. The backoff starts at 500 ms and doubles up to 8 s.
     pub fn llm(name: impl Into<Arc<str>>) -> Self {
-        let limit = Duration::from_secs(600);
+        let limit = TimeLimit::by_default(Duration::from_secs(600));
         let backoff = Backoff::exponential(Duration::from_millis(500)).max(Duration::from_secs(8));
-        let mut policy = Self { default_attempt: limit, default_total: limit, ..Self::new(name) };
-        policy.retry.builder = policy.retry.builder.backoff(backoff);
+        let mut policy = Self { attempt: limit, total: limit, ..Self::new(name) };
+        policy.retry = policy.retry.backoff(backoff);
         policy.tuning.unprocessed = vec![429, 529];
         policy
     }
@@ -142,19 +142,19 @@ impl Policy {
 
     /// The limit on each attempt, until its response's head. `None` leaves only the total.
     pub fn attempt_timeout(self, limit: impl Into<Option<Duration>>) -> Self {
-        Self { attempt: limit.into().into(), ..self }
+        Self { attempt: limit.into().map(TimeLimit::exact), ..self }
     }
 
     /// The limit on all attempts and the waits between them. If you set only this, each attempt
     /// gets at least an equal share of it.
     pub fn total_timeout(self, limit: impl Into<Option<Duration>>) -> Self {
-        Self { total: limit.into().into(), ..self }
+        Self { total: limit.into().map(TimeLimit::exact), ..self }
     }
 
     /// How long a response's body may stall. See
     /// [`TimeoutBuilder::body_idle`](crate::timeout::TimeoutBuilder::body_idle).
     pub fn body_idle(self, limit: impl Into<Option<Duration>>) -> Self {
-        Self { body_idle: limit.into().into(), ..self }
+        Self { body_idle: limit.into().map(TimeLimit::exact), ..self }
     }
 
     /// A whole-call deadline, which also cuts the body and is advertised to the dependency.
@@ -164,7 +164,7 @@ impl Policy {
 
     /// Turns the retry on, and edits its settings.
     pub fn retry(self, edit: impl FnOnce(RetryBuilder<OnError>) -> RetryBuilder<OnError>) -> Self {
-        Self { retry: self.retry.edit(edit), ..self }
+        Self { retry: edit(self.retry), retry_on: Some(true), ..self }
     }
 
     /// Turns the breaker on, and edits its settings.
@@ -172,7 +172,7 @@ impl Policy {
         self,
         edit: impl FnOnce(CircuitBreakerBuilder<OnError>) -> CircuitBreakerBuilder<OnError>,
     ) -> Self {
-        Self { breaker: self.breaker.edit(edit), ..self }
+        Self { breaker: edit(self.breaker), breaker_on: Some(true), ..self }
     }
 
     /// Whether the breaker counts attempts or whole calls.
@@ -185,7 +185,7 @@ impl Policy {
         self,
         edit: impl FnOnce(BulkheadBuilder<OnError>) -> BulkheadBuilder<OnError>,
     ) -> Self {
-        Self { bulkhead: self.bulkhead.edit(edit), ..self }
+        Self { bulkhead: edit(self.bulkhead), bulkhead_on: Some(true), ..self }
     }
 
     /// [Hedges](crate::hedge) slow idempotent calls after this delay, on the retry's budget.
@@ -199,21 +199,18 @@ impl Policy {
     }
 
     /// Turns the retry off.
-    pub fn no_retry(mut self) -> Self {
-        self.retry.on = Some(false);
-        self
+    pub fn no_retry(self) -> Self {
+        Self { retry_on: Some(false), ..self }
     }
 
     /// Turns the breaker off.
-    pub fn no_breaker(mut self) -> Self {
-        self.breaker.on = Some(false);
-        self
+    pub fn no_breaker(self) -> Self {
+        Self { breaker_on: Some(false), ..self }
     }
 
     /// Turns the bulkhead off.
-    pub fn no_bulkhead(mut self) -> Self {
-        self.bulkhead.on = Some(false);
-        self
+    pub fn no_bulkhead(self) -> Self {
+        Self { bulkhead_on: Some(false), ..self }
     }
 
     /// Keeps separate state for at most `max` keys, and forgets a key that has been unused for `idle`.
@@ -231,10 +228,8 @@ impl Policy {
     }
 
     /// Makes all jitter repeatable, for tests. It turns no pattern on.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.retry.builder = self.retry.builder.seed(seed);
-        self.breaker.builder = self.breaker.builder.seed(!seed);
-        self
+    pub fn seed(self, seed: u64) -> Self {
+        Self { retry: self.retry.seed(seed), breaker: self.breaker.seed(!seed), ..self }
     }
 
     /// Whether the policy reports to the `metrics` facade. With the `metrics` feature it does by

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    monitor::{KeyObserver, Monitor},
+    monitor::{KeyObserver, Monitor, Registries},
     resolved::{KeyState, Resolved},
 };
 use crate::{
     breaker::State,
     keyed::{Factory, Key, KeyLimits, Keyed},
     plumbing::Shared,
+    protocol::Family,
     rate_limit::Quota,
 };
 
@@ -34,7 +35,7 @@ impl Factory for KeyFactory {
     }
 
     fn make(&self, key: Option<Key>) -> Shared<KeyState> {
-        self.resolved.instantiate(KeyObserver::new(&self.monitor, key))
+        self.resolved.key_state(KeyObserver::new(&self.monitor, key), None)
     }
 
     fn must_stay(state: &Shared<KeyState>, is_idle: bool) -> bool {
@@ -47,8 +48,13 @@ impl Factory for KeyFactory {
 }
 
 impl States {
-    pub(super) fn new(resolved: Arc<Resolved>, monitor: Arc<Monitor>) -> Self {
-        let keyed = Keyed::new(KeyFactory { resolved, monitor: monitor.clone() });
+    pub(super) fn new(
+        resolved: &Arc<Resolved>,
+        family: Family,
+        registries: &Arc<Registries>,
+    ) -> Self {
+        let monitor = Monitor::new(resolved, family, registries);
+        let keyed = Keyed::new(KeyFactory { resolved: resolved.clone(), monitor: monitor.clone() });
         keyed.unkeyed().core.gauge_budget();
         Self { keyed, monitor }
     }
@@ -56,7 +62,8 @@ impl States {
     /// Gives every key the new settings, and keeps its state. It calls no listener, and wakes no call.
     pub(super) fn reconfigure(&self, resolved: &Arc<Resolved>) {
         let factory = KeyFactory { resolved: resolved.clone(), monitor: self.monitor.clone() };
-        self.keyed.replace_all(factory, resolved.keys.is_some(), |old| resolved.take_over(old));
+        let renew = |old: &Shared<KeyState>| resolved.key_state(old.observer.clone(), Some(old));
+        self.keyed.replace_all(factory, resolved.keys.is_some(), renew);
     }
 
     /// Does what [`reconfigure`](Self::reconfigure) left until no lock is held.
@@ -66,11 +73,6 @@ impl States {
             state.bulkhead.serve_queue();
             state.quota.iter().for_each(|quota| quota.wake_queue());
         }
-    }
-
-    /// The state of the calls that have no key.
-    pub(super) fn unkeyed(&self) -> Shared<KeyState> {
-        self.keyed.unkeyed()
     }
 
     /// The state of every key, starting with the calls that have none.

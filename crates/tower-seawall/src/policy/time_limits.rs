@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::resolved::{Resolved, Side, TimeLimit};
+use super::{resolved::Resolved, settings::TimeLimit};
 use crate::{
     attempt::Timeline,
     clock::Moment,
@@ -25,11 +25,12 @@ pub(super) fn time_limits<P: Repeat<Req>, Req>(
     request: &mut Req,
 ) -> (TimeoutGate, Timeline) {
     let (now, stated) = (Moment::now(), protocol.time_left(request));
+    let own_timeout = protocol.own_timeout(request);
     let mut attempt = resolved.attempt_for(|| protocol.is_idempotent(request));
     let mut total = resolved.total;
     // A remote caller can only shorten our limits, and a deadline in the request may be a copy of theirs.
     let own_deadline = || stated.filter(|_| Deadlines::current().remote.is_never());
-    if let Some(own) = protocol.own_timeout(request).or_else(own_deadline)
+    if let Some(own) = own_timeout.or_else(own_deadline)
         && !resolved.is_server()
     {
         attempt = attempt.map(|attempt| attempt.at_least(own));
@@ -41,7 +42,7 @@ pub(super) fn time_limits<P: Repeat<Req>, Req>(
     let in_memory = protocol.watch_upload(request, |repeatable_bytes| {
         let if_default =
             |limit: Option<TimeLimit>| Some(limit.filter(|it| it.is_default)?.limit.into());
-        let is_http_server = resolved.side == Side::Server && P::FAMILY == Family::Http;
+        let is_http_server = resolved.is_server() && P::FAMILY == Family::Http;
         let restarts = Restarts {
             attempt: if_default(attempt),
             total: if_default(total),
@@ -57,6 +58,6 @@ pub(super) fn time_limits<P: Repeat<Req>, Req>(
 
     let timeline =
         Timeline::new(now, (now + stated).min(now + resolved.deadline), now + total.map(length));
-    let idle = resolved.idle.for_request(protocol.own_timeout(request));
+    let idle = resolved.idle.for_request(own_timeout);
     (TimeoutGate { attempt: attempt.map(length).into(), idle, upload }, timeline)
 }

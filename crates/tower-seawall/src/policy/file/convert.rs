@@ -1,23 +1,24 @@
 //! From a file's tables to policies.
 
-use std::time::Duration;
+use std::{convert::identity, time::Duration};
 
 use super::{
     format::{
-        BreakerTable, BulkheadTable, CooldownTable, HedgeTable, PolicyFile, PolicyTable, RateTable,
-        RetryTable, RouteTable, TimeoutTable, TripTable,
+        BreakerTable, BulkheadTable, CooldownTable, HedgeTable, KeysTable, PolicyFile, PolicyTable,
+        RateTable, RetryTable, RouteTable, TimeoutTable, TripTable,
     },
     values::{Inherit, Switch, Time, TimeOr},
 };
 use crate::{
     Policies, Policy,
-    breaker::{Cooldown, Trip, Window},
+    breaker::{CircuitBreakerBuilder, Cooldown, Trip, Window},
+    bulkhead::BulkheadBuilder,
     hedge::Delay,
     keyed::KeyLimits,
-    policy::{InvalidPolicy, Route, resolved::Side, set::Place, settings::Limit},
+    policy::{InvalidPolicy, Route, resolved::Side, set::Place, settings::TimeLimit},
     protocol::Tuning,
     rate_limit::Rate,
-    retry::{Backoff, Budget, BudgetBuilder},
+    retry::{Backoff, Budget, BudgetBuilder, RetryBuilder},
     setting::{Checked, InvalidSetting},
 };
 
@@ -86,14 +87,6 @@ fn time(value: Option<Time>) -> Option<Duration> {
     value.map(|Time(time)| time)
 }
 
-fn limit(value: Option<Switch<Time>>) -> Limit {
-    match value {
-        None | Some(Switch::Flag(true)) => Limit::Default,
-        Some(Switch::Flag(false)) => Limit::Off,
-        Some(Switch::Set(Time(limit))) => Limit::Set(limit),
-    }
-}
-
 /// A setting that has no default, so that `true` cannot mean anything.
 fn amount<T>(field: &'static str, value: Option<Switch<T>>) -> Checked<Option<T>> {
     match value {
@@ -103,58 +96,54 @@ fn amount<T>(field: &'static str, value: Option<Switch<T>>) -> Checked<Option<T>
     }
 }
 
-impl PolicyTable {
-    /// A server takes no retry, hedge or breaker from `[defaults]`: those would run its handlers again,
-    /// or let one bad route shut the others.
-    fn into_policy(self, name: &str, defaults: &Self) -> Checked<Policy> {
-        let (own_retry, own_breaker) = (self.retry.is_some(), self.breaker.is_some());
-        let own_hedge = self.hedge.is_some();
-        let mut policy = self.inherit(defaults).apply(name)?;
-        policy.hedge_is_for_clients = policy.hedge.is_some() && !own_hedge;
-        policy.retry.on = policy.retry.on.filter(|on| own_retry || !on);
-        policy.breaker.on = policy.breaker.on.filter(|on| own_breaker || !on);
-        Ok(policy)
+impl Policy {
+    /// Applies a pattern's table, or else `turn_off` if the file says `false`.
+    fn table<T: Default>(
+        self,
+        table: Option<Switch<T>>,
+        apply: fn(T, Self) -> Checked<Self>,
+        turn_off: fn(Self) -> Self,
+    ) -> Checked<Self> {
+        match table.map(Switch::on) {
+            Some(Some(table)) => apply(table, self),
+            Some(None) => Ok(turn_off(self)),
+            None => Ok(self),
+        }
     }
+}
 
-    fn apply(self, name: &str) -> Checked<Policy> {
-        let mut policy = Policy::new(name);
-        policy = match self.timeout.map(Switch::on) {
-            Some(Some(timeout)) => timeout.apply(policy)?,
-            Some(None) => policy.attempt_timeout(None).total_timeout(None).body_idle(None),
-            None => policy,
-        };
-        policy = match self.retry.map(Switch::on) {
-            Some(Some(retry)) => retry.apply(policy),
-            Some(None) => policy.no_retry(),
-            None => policy,
-        };
-        policy = match self.breaker.map(Switch::on) {
-            Some(Some(breaker)) => breaker.apply(policy)?,
-            Some(None) => policy.no_breaker(),
-            None => policy,
-        };
-        policy = match self.bulkhead.map(Switch::on) {
-            Some(Some(bulkhead)) => bulkhead.apply(policy)?,
-            Some(None) => policy.no_bulkhead(),
-            None => policy,
-        };
-        policy.hedge = self.hedge.and_then(Switch::on).map(HedgeTable::into_delay).transpose()?;
-        policy.rate_limit =
-            self.rate_limit.and_then(Switch::on).map(RateTable::into_rate).transpose()?;
-        let KeyLimits { max, idle } = KeyLimits::default();
-        Ok(policy.with(self.keys, |policy, keys| match keys.on() {
-            Some(keys) => policy.keys(keys.max.unwrap_or(max), time(keys.idle).unwrap_or(idle)),
-            None => policy.no_keys(),
-        }))
+impl PolicyTable {
+    fn into_policy(self, name: &str, defaults: &Self) -> Checked<Policy> {
+        let all = self.clone().inherit(defaults);
+        let no_timeout = |it: Policy| it.attempt_timeout(None).total_timeout(None).body_idle(None);
+        let mut policy = Policy::new(name)
+            .table(all.timeout, TimeoutTable::apply, no_timeout)?
+            .table(all.retry, RetryTable::apply, Policy::no_retry)?
+            .table(all.breaker, BreakerTable::apply, Policy::no_breaker)?
+            .table(all.bulkhead, BulkheadTable::apply, Policy::no_bulkhead)?
+            .table(all.hedge, HedgeTable::apply, identity)?
+            .table(all.rate_limit, RateTable::apply, identity)?
+            .table(all.keys, KeysTable::apply, Policy::no_keys)?;
+        // A server takes no retry, hedge or breaker from `[defaults]`: those would run its handlers
+        // again, or let one bad route shut the others.
+        policy.hedge_is_for_clients = policy.hedge.is_some() && self.hedge.is_none();
+        policy.retry_on = policy.retry_on.filter(|on| self.retry.is_some() || !on);
+        policy.breaker_on = policy.breaker_on.filter(|on| self.breaker.is_some() || !on);
+        Ok(policy)
     }
 }
 
 impl TimeoutTable {
     fn apply(self, policy: Policy) -> Checked<Policy> {
+        let limit = |value, default| match value {
+            None | Some(Switch::Flag(true)) => default,
+            Some(Switch::Flag(false)) => None,
+            Some(Switch::Set(Time(limit))) => Some(TimeLimit::exact(limit)),
+        };
         Ok(Policy {
-            attempt: limit(self.attempt),
-            total: limit(self.total),
-            body_idle: limit(self.body_idle),
+            attempt: limit(self.attempt, policy.attempt),
+            total: limit(self.total, policy.total),
+            body_idle: limit(self.body_idle, policy.body_idle),
             deadline: time(amount("timeout.deadline", self.deadline)?),
             ..policy
         })
@@ -162,7 +151,7 @@ impl TimeoutTable {
 }
 
 impl RetryTable {
-    fn apply(self, mut policy: Policy) -> Policy {
+    fn apply(self, mut policy: Policy) -> Checked<Policy> {
         policy.tuning = Tuning {
             idempotent: None,
             server_errors: self.server_errors.unwrap_or_default(),
@@ -176,34 +165,33 @@ impl RetryTable {
             .with(table.factor, Backoff::factor)
             .with(time(table.max), Backoff::max)
             .with(table.jitter, Backoff::jitter);
-        policy.retry.builder.own_budget =
-            self.budget.unwrap_or(Switch::Flag(true)).on().map(|table| {
-                Budget::builder()
-                    .with(table.tokens, BudgetBuilder::tokens)
-                    .with(table.per_success, BudgetBuilder::per_success)
-                    .with(table.per_second, BudgetBuilder::per_second)
-            });
-        policy.retry(|retry| {
+        policy.retry.own_budget = self.budget.unwrap_or(Switch::Flag(true)).on().map(|table| {
+            Budget::builder()
+                .with(table.tokens, BudgetBuilder::tokens)
+                .with(table.per_success, BudgetBuilder::per_success)
+                .with(table.per_second, BudgetBuilder::per_second)
+        });
+        Ok(policy.retry(|retry| {
             retry
                 .backoff(backoff)
-                .with(self.max_attempts, |retry, attempts| retry.max_attempts(attempts))
-                .with(time(self.max_hint), |retry, longest| retry.max_hint(longest))
-        })
+                .with(self.max_attempts, RetryBuilder::max_attempts)
+                .with(time(self.max_hint), RetryBuilder::max_hint)
+        }))
     }
 }
 
 impl BreakerTable {
     fn apply(self, policy: Policy) -> Checked<Policy> {
-        let rules = self.trip.iter().flat_map(|trip| trip.as_slice()).map(TripTable::to_trip);
-        let rules = rules.collect::<Checked<Vec<_>>>()?;
-        let trip = (!rules.is_empty()).then(|| Trip::any(rules));
-        if self.trip.is_some() && trip.is_none() {
-            return Err(InvalidSetting::new(
-                "breaker.trip",
-                format_args!("empty"),
-                "one rule or more, or breaker = false",
-            ));
-        }
+        let trip = match self.trip.as_ref().map(|rules| rules.as_slice()) {
+            Some([]) => {
+                let advice = "one rule or more, or breaker = false";
+                return Err(InvalidSetting::described("breaker.trip", "empty", advice));
+            }
+            Some(rules) => {
+                Trip::any(rules.iter().map(TripTable::to_trip).collect::<Checked<Vec<_>>>()?)
+            }
+            None => Trip::default(),
+        };
         let cooldown = match self.cooldown {
             Some(TimeOr::Time(Time(fixed))) => Cooldown::fixed(fixed),
             Some(TimeOr::Table(table)) => table.into_cooldown()?,
@@ -211,12 +199,12 @@ impl BreakerTable {
         };
         Ok(policy.with(self.counts, Policy::breaker_counts).breaker(|breaker| {
             breaker
-                .trip(trip.unwrap_or_default())
+                .trip(trip)
                 .cooldown(cooldown)
-                .dry_run(self.dry_run.unwrap_or_default())
-                .with(self.probes, |breaker, probes| breaker.probes(probes))
-                .with(self.concurrent_probes, |breaker, probes| breaker.concurrent_probes(probes))
-                .with(time(self.probe_timeout), |breaker, limit| breaker.probe_timeout(limit))
+                .with(self.dry_run, CircuitBreakerBuilder::dry_run)
+                .with(self.probes, CircuitBreakerBuilder::probes)
+                .with(self.concurrent_probes, CircuitBreakerBuilder::concurrent_probes)
+                .with(time(self.probe_timeout), CircuitBreakerBuilder::probe_timeout)
         }))
     }
 }
@@ -252,9 +240,9 @@ impl TripTable {
             _ => {
                 let advice = "consecutive alone, failures with within, or else rate or average_over with one of calls \
                               and within; to combine rules, list them";
-                return Err(InvalidSetting::new(
+                return Err(InvalidSetting::described(
                     "breaker.trip",
-                    format_args!("not one whole rule"),
+                    "not one whole rule",
                     advice,
                 ));
             }
@@ -264,16 +252,13 @@ impl TripTable {
 
 impl CooldownTable {
     fn into_cooldown(self) -> Checked<Cooldown> {
+        let advice = "both base and max, or one fixed time";
         match (time(self.base), self.factor, time(self.max)) {
             (None, None, None) => Ok(Cooldown::default()),
             (Some(base), factor, Some(max)) => {
                 Ok(Cooldown::growing(base, factor.unwrap_or(2.0), max))
             }
-            _ => Err(InvalidSetting::new(
-                "breaker.cooldown",
-                format_args!("incomplete"),
-                "both base and max, or one fixed time",
-            )),
+            _ => Err(InvalidSetting::described("breaker.cooldown", "incomplete", advice)),
         }
     }
 }
@@ -284,47 +269,47 @@ impl BulkheadTable {
         let has_no_queue = matches!(self.queue, Some(Switch::Flag(false) | Switch::Set(0)));
         let max_wait = time(amount("bulkhead.max_wait", self.max_wait)?).filter(|_| !has_no_queue);
         let length = amount("bulkhead.queue", self.queue)?.unwrap_or_default();
+        let bounds = self.adaptive.and_then(Switch::on).map(|bounds| {
+            let min = bounds.min.unwrap_or(1);
+            min..=bounds.max.unwrap_or(min.max(1024))
+        });
         Ok(policy.bulkhead(|bulkhead| {
             bulkhead
-                .with(self.limit, |bulkhead, limit| bulkhead.limit(limit))
-                .with(self.adaptive.and_then(Switch::on), |bulkhead, bounds| {
-                    let min = bounds.min.unwrap_or(1);
-                    bulkhead.adaptive(min..=bounds.max.unwrap_or(min.max(1024)))
-                })
+                .with(self.limit, BulkheadBuilder::limit)
+                .with(bounds, BulkheadBuilder::adaptive)
                 .queue(length, max_wait.unwrap_or(Duration::MAX))
         }))
     }
 }
 
 impl HedgeTable {
-    fn into_delay(self) -> Checked<Delay> {
+    fn apply(self, policy: Policy) -> Checked<Policy> {
+        let advice = "one of after and percentile";
         match (time(self.after), self.percentile) {
-            (Some(after), None) => Ok(Delay::fixed(after)),
-            (None, Some(percentile)) => Ok(Delay::percentile(percentile)),
-            _ => Err(InvalidSetting::new(
-                "hedge",
-                format_args!("not one delay"),
-                "one of after and percentile",
-            )),
+            (Some(after), None) => Ok(policy.hedge(Delay::fixed(after))),
+            (None, Some(percentile)) => Ok(policy.hedge(Delay::percentile(percentile))),
+            _ => Err(InvalidSetting::described("hedge", "not one delay", advice)),
         }
     }
 }
 
 impl RateTable {
-    fn into_rate(self) -> Checked<Rate> {
-        let missing = || {
-            InvalidSetting::new(
-                "rate_limit.rate",
-                format_args!("missing"),
-                "the tokens for each period",
-            )
+    fn apply(self, policy: Policy) -> Checked<Policy> {
+        let Some(tokens) = self.rate else {
+            let advice = "the tokens for each period";
+            return Err(InvalidSetting::described("rate_limit.rate", "missing", advice));
         };
-        Ok(Rate::new(
-            self.rate.ok_or_else(missing)?,
-            time(self.per).unwrap_or(Duration::from_secs(1)),
-        )
-        .with(self.burst, Rate::burst)
-        .with(time(amount("rate_limit.max_wait", self.max_wait)?), Rate::max_wait)
-        .with(time(amount("rate_limit.pause", self.pause)?), Rate::pause_on_hint))
+        let rate = Rate::new(tokens, time(self.per).unwrap_or(Duration::from_secs(1)))
+            .with(self.burst, Rate::burst)
+            .with(time(amount("rate_limit.max_wait", self.max_wait)?), Rate::max_wait)
+            .with(time(amount("rate_limit.pause", self.pause)?), Rate::pause_on_hint);
+        Ok(policy.rate_limit(rate))
+    }
+}
+
+impl KeysTable {
+    fn apply(self, policy: Policy) -> Checked<Policy> {
+        let KeyLimits { max, idle } = KeyLimits::default();
+        Ok(policy.keys(self.max.unwrap_or(max), time(self.idle).unwrap_or(idle)))
     }
 }

@@ -74,13 +74,8 @@ pub(super) struct Source<'a> {
 impl Source<'_> {
     /// An error about the whole file. The `message` follows its name.
     pub(super) fn error(self, message: impl fmt::Display) -> FileError {
-        FileError {
-            path: self.path.map(Into::into),
-            line: None,
-            key: None,
-            message: message.to_string(),
-            example: None,
-        }
+        let (path, message) = (self.path.map(Into::into), message.to_string());
+        FileError { path, line: None, key: None, message, example: None }
     }
 
     /// The text is not TOML.
@@ -168,12 +163,8 @@ impl Source<'_> {
     }
 
     fn line_of(self, span: Option<Range<usize>>) -> usize {
-        1 + self
-            .text
-            .bytes()
-            .take(span.map_or(0, |span| span.start))
-            .filter(|byte| *byte == b'\n')
-            .count()
+        let before = self.text.bytes().take(span.map_or(0, |span| span.start));
+        1 + before.filter(|byte| *byte == b'\n').count()
     }
 }
 
@@ -212,16 +203,10 @@ fn example(path: &[&str]) -> String {
     path.retain(|step| step.parse::<usize>().is_err());
     let root = document(EXAMPLE);
     let values = walk(&root, &path);
-    let Some(mut value) = values.last().copied() else { return "[defaults]".to_owned() };
+    let Some(value) = values.last().copied() else { return "[defaults]".to_owned() };
     let key = path[values.len() - 1];
-    if let Some(table) = value
-        .get_ref()
-        .as_array()
-        .and_then(|list| list.first())
-        .filter(|item| item.get_ref().is_table())
-    {
-        value = table;
-    }
+    let first = value.get_ref().as_array().and_then(|list| list.first());
+    let value = first.filter(|item| item.get_ref().is_table()).unwrap_or(value);
     let text = &EXAMPLE[value.span()];
     if value.get_ref().is_table() && !text.starts_with('{') {
         // A table with a header, so show that and its first line.
