@@ -6,14 +6,14 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use tower::{Service, ServiceExt};
-use tower_seawall::{BoxError, Error, Verdict};
+use tower::Service;
+use tower_seawall::{BoxError, Error};
 
 use crate::{
     Id, NotQueued, Queue, QueueError, QueueLayer,
     codec::{Encode, Judge, Prepared},
     order::{KeyGuard, OrderKey},
-    outcome::{Outcome, had_no_effect},
+    outcome::{Outcome, Sent, send},
     store::NewRequest,
 };
 
@@ -95,19 +95,10 @@ where
                 drop(request);
                 (Ok(BEHIND.to_owned()), Duration::ZERO)
             } else {
-                let target = if is_idempotent { None } else { codec.target(&request) };
-                let result = inner
-                    .oneshot(request)
-                    .await
-                    .map_err(|error| codec.explain(Error::from_service::<S>(error)));
-                let (verdict, error) = (
-                    Verdict::of(result.as_ref(), |outcome| codec.classify(outcome)),
-                    result.as_ref().err(),
-                );
-                let is_redirected =
-                    result.as_ref().is_ok_and(|it| codec.is_redirected::<S>(it, &target));
-                let may_resend = is_idempotent || had_no_effect(verdict, error) && !is_redirected;
-                match Outcome::of(verdict, error) {
+                let Sent { result, outcome, had_no_effect, .. } =
+                    send(inner, &*codec, request, is_idempotent).await;
+                let may_resend = is_idempotent || had_no_effect;
+                match outcome {
                     // The response goes first, since it may hold a connection.
                     Outcome::Rejected { wait } | Outcome::Transient { wait } if may_resend => {
                         (result.map(|response| codec.describe(&response)), wait)

@@ -8,8 +8,8 @@ use std::{
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
-use tower::{Service, ServiceExt};
-use tower_seawall::{BoxError, Error, Verdict, context};
+use tower::Service;
+use tower_seawall::{BoxError, context};
 
 use super::{
     Handler, Plan,
@@ -20,7 +20,7 @@ use crate::{
     Queue, QueueError, ResponseSummary,
     codec::{Denial, Encode, Identity, Judge, Unread, Unsendable},
     entry::{Failure, HIDDEN},
-    outcome::{MAX_WAIT, Outcome, had_no_effect},
+    outcome::{MAX_WAIT, Outcome, Sent, send},
     redact::{MAX_QUOTED, describe},
     store::{Claim, Disposition, Settlement},
 };
@@ -146,18 +146,10 @@ impl<C, H> Sender<C, H> {
             }
         };
 
-        let target = if claim.is_idempotent { None } else { codec.target(&request) };
         progress.secret_values = codec.secret_values(&request);
         progress.may_have_had_effect = true;
-        let result = service
-            .oneshot(request)
-            .await
-            .map_err(|error| codec.explain(Error::from_service::<S>(error)));
-        let (verdict, error) = (
-            Verdict::of(result.as_ref(), |outcome| codec.classify(outcome)),
-            result.as_ref().err(),
-        );
-        let outcome = Outcome::of(verdict, error);
+        let Sent { result, outcome, had_no_effect, is_redirected } =
+            send(service, codec, request, claim.is_idempotent).await;
         let fate = match outcome {
             Outcome::Rejected { wait } => {
                 progress.pause = Some(wait.max(MIN_PAUSE));
@@ -166,7 +158,6 @@ impl<C, H> Sender<C, H> {
             Outcome::Transient { wait } => Fate::Retry(wait),
             Outcome::Answered | Outcome::Permanent => Fate::Dead,
         };
-        let had_no_effect = had_no_effect(verdict, error);
         let response = match result {
             Ok(response) => response,
             Err(error) => {
@@ -184,8 +175,8 @@ impl<C, H> Sender<C, H> {
         }
 
         let denial = codec.denial(&response).filter(|_| matches!(fate, Fate::Dead));
-        let was_refused = had_no_effect || denial == Some(Denial::Unauthenticated);
-        progress.may_have_had_effect = !was_refused || codec.is_redirected::<S>(&response, &target);
+        let is_unauthenticated = denial == Some(Denial::Unauthenticated) && !is_redirected;
+        progress.may_have_had_effect = !had_no_effect && !is_unauthenticated;
         progress.error = Some(codec.describe(&response));
         let fate =
             denial.map_or(fate, |denial| self.deny(codec.identity(&record), denial, progress));
