@@ -8,7 +8,7 @@ use std::{
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::{BoxError, OnError, attempt::Ungated};
+use crate::{BoxError, OnError, attempt::Ungated, protocol::Inspect};
 
 /// Runs a closure through a layer or a stack of layers, with no `Service` of your own.
 ///
@@ -32,29 +32,30 @@ pub trait Protect: Layer<Invoke> {
         Fut: Future,
         Self::Service: Service<F, Error: Into<BoxError> + 'static>,
     {
-        Run(Ungated::later(self.layer(Invoke), call))
+        Run(Ungated::later(self.layer(Invoke), call), OnError::new())
     }
 }
 
 impl<L: Layer<Invoke>> Protect for L {}
 
-/// The future of [`Protect::run`].
+/// Readies and calls a service. It is the future of [`Protect::run`], and of a fallback's service.
 #[pin_project::pin_project]
 #[must_use = "the call is made when this future is awaited"]
-pub struct Run<S, F, Fut>(#[pin] Ungated<S, F, Fut>);
+pub struct Run<S, Req, F, P = OnError>(#[pin] pub(crate) Ungated<S, Req, F>, pub(crate) P);
 
-impl<S, F> Future for Run<S, F, S::Future>
+impl<S, Req, P: Inspect<Req>> Future for Run<S, Req, S::Future, P>
 where
-    S: Service<F, Error: Into<BoxError> + 'static>,
+    S: Service<Req, Error: Into<BoxError> + 'static>,
 {
     type Output = Result<S::Response, crate::Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().0.poll(cx, &OnError::new())
+        let this = self.project();
+        this.0.poll(cx, this.1)
     }
 }
 
-crate::plumbing::opaque_debug!(Run<S, F, Fut>);
+crate::plumbing::opaque_debug!(Run<S, Req, F, P>);
 
 /// The service whose requests are closures: it calls them.
 #[derive(Clone, Copy, Debug)]

@@ -3,11 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::Failure;
-use crate::{
-    Error, OnError, Verdict,
-    attempt::judge,
-    protocol::{Classify, Protocol, Target},
-};
+use crate::{OnError, protocol::Classify};
 
 /// The response of a fallback around any service. HTTP and gRPC responses are not wrapped.
 #[derive(Clone, Debug)]
@@ -45,32 +41,25 @@ impl Degraded {
 }
 
 /// A protocol that has a fallback for responses of type `Res`.
-pub trait Degrade<Res>: Protocol {
+pub trait Degrade<Res>: Classify<Self::Response> {
     /// The one type that holds the primary's response or any rung's.
     type Answer;
+    /// The part of an answer that the protocol judges.
+    type Response;
 
     /// The primary's response as an answer.
-    fn pass(&self, response: Res) -> Self::Answer;
+    fn pass(response: Res) -> Self::Answer;
 
-    /// The verdict on an outcome that a service of type `S` gave for `target`.
-    fn judge<S>(
-        &self,
-        outcome: Result<&Self::Answer, &Error>,
-        target: Option<Target<'_>>,
-    ) -> Verdict;
-
-    /// See [`Classify::is_conflict`].
-    fn is_conflict(&self, _answer: &Self::Answer, _target: Target<'_>) -> bool {
-        false
-    }
+    /// The response in an answer.
+    fn response(answer: &Self::Answer) -> &Self::Response;
 
     /// What [`Failure::status`] says of this answer.
-    fn status(&self, _answer: &Self::Answer) -> Option<u16> {
+    fn failed_status(_answer: &Self::Answer) -> Option<u16> {
         None
     }
 
     /// Marks a rung's answer.
-    fn label(&self, answer: &mut Self::Answer, degraded: Degraded);
+    fn label(answer: &mut Self::Answer, degraded: Degraded);
 }
 
 /// A protocol in which a rung's response of type `Other` can take the place of a `Res`.
@@ -80,7 +69,7 @@ pub trait Degrade<Res>: Protocol {
 )]
 pub trait StandIn<Res, Other>: Degrade<Res> {
     /// A rung's response as an answer.
-    fn stand_in(&self, response: Other) -> Self::Answer;
+    fn stand_in(response: Other) -> Self::Answer;
 }
 
 impl<Res, C, I, R> Degrade<Res> for OnError<C, I, R>
@@ -88,22 +77,19 @@ where
     Self: Classify<Res>,
 {
     type Answer = Answer<Res>;
+    type Response = Res;
 
     #[inline]
-    fn pass(&self, value: Res) -> Answer<Res> {
+    fn pass(value: Res) -> Answer<Res> {
         Answer { value, degraded: None }
     }
 
     #[inline]
-    fn judge<S>(
-        &self,
-        outcome: Result<&Answer<Res>, &Error>,
-        target: Option<Target<'_>>,
-    ) -> Verdict {
-        judge::<S, _, _>(self, outcome.map(|answer| &answer.value), || target)
+    fn response(answer: &Answer<Res>) -> &Res {
+        &answer.value
     }
 
-    fn label(&self, answer: &mut Answer<Res>, degraded: Degraded) {
+    fn label(answer: &mut Answer<Res>, degraded: Degraded) {
         answer.degraded = Some(degraded);
     }
 }
@@ -112,7 +98,7 @@ impl<Res, C, I, R> StandIn<Res, Res> for OnError<C, I, R>
 where
     Self: Classify<Res>,
 {
-    fn stand_in(&self, value: Res) -> Answer<Res> {
-        self.pass(value)
+    fn stand_in(value: Res) -> Answer<Res> {
+        Self::pass(value)
     }
 }

@@ -1,11 +1,6 @@
 //! A ladder whose type names only the request and the response.
 
-use std::{
-    any::Any,
-    future::poll_fn,
-    pin::{Pin, pin},
-    task::{Context, Poll},
-};
+use std::any::Any;
 
 use futures_core::future::BoxFuture;
 
@@ -48,14 +43,6 @@ impl<P: Degrade<Res>, Req, Res> Ladder<P, Req, Res> for AnyRungs<P, Req, Res> {
     ) -> Option<Started<Self::Attempt, P::Answer>> {
         self.0.start(note, turn)
     }
-
-    fn poll(
-        attempt: Pin<&mut Self::Attempt>,
-        cx: &mut Context<'_>,
-        _: &P,
-    ) -> Poll<Outcome<P, Res>> {
-        attempt.poll(cx)
-    }
 }
 
 pub(super) struct Erase<L>(pub(super) L);
@@ -87,20 +74,7 @@ where
         note: &AnyNote,
         turn: Turn<'_, P, Req>,
     ) -> Option<Started<Self::Attempt, P::Answer>> {
-        let protocol = turn.protocol.clone();
-        Some(self.0.start(note.downcast_ref().expect(OWN), turn)?.map(|attempt| -> Self::Attempt {
-            Box::pin(async move {
-                let mut attempt = pin!(attempt);
-                poll_fn(move |cx| L::poll(attempt.as_mut(), cx, &protocol)).await
-            })
-        }))
-    }
-
-    fn poll(
-        attempt: Pin<&mut Self::Attempt>,
-        cx: &mut Context<'_>,
-        _: &P,
-    ) -> Poll<Outcome<P, Res>> {
-        attempt.poll(cx)
+        let started = self.0.start(note.downcast_ref().expect(OWN), turn)?;
+        Some(started.map(|attempt| Box::pin(attempt) as Self::Attempt))
     }
 }

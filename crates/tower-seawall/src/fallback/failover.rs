@@ -2,13 +2,28 @@
 
 use std::sync::Arc;
 
-use super::Failure;
-use crate::Error;
+use super::{Degrade, Failure};
+use crate::{Error, Verdict};
 
 /// A failure, with its response if it was one.
 pub(super) struct Failed<T> {
-    pub(super) why: Failure,
-    pub(super) response: Option<T>,
+    why: Failure,
+    response: Option<T>,
+}
+
+impl<T> Failed<T> {
+    #[cold]
+    pub(super) fn new<P: Degrade<Res, Answer = T>, Res>(
+        rung: Option<Arc<str>>,
+        outcome: Result<T, Error>,
+        verdict: Verdict,
+    ) -> Self {
+        let (status, response, error) = match outcome {
+            Ok(response) => (P::failed_status(&response), Some(response), None),
+            Err(error) => (None, None, Some(Arc::new(error))),
+        };
+        Self { why: Failure { rung, error, status, verdict }, response }
+    }
 }
 
 /// How far a call has got on the ladder.

@@ -3,7 +3,6 @@
 use std::{
     marker::PhantomData,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -12,7 +11,7 @@ use pin_project::pin_project;
 use tower_service::Service;
 
 use super::{
-    Degrade, Degraded, Failure,
+    Degrade, Degraded,
     failover::{Failed, Failover},
     ladder::{Ladder, Outcome, Started, Turn},
     layer::{Core, Kind},
@@ -20,7 +19,7 @@ use super::{
 };
 use crate::{
     BoxError, ErrorKind, Health, Verdict,
-    attempt::{Timeline, Ungated},
+    attempt::{Timeline, Ungated, judge},
     clock::Moment,
     context::{Deadlines, Progress, Signal, Signals},
     event::Event,
@@ -139,11 +138,13 @@ where
         let call = this.call.as_mut().expect("a response future was polled after it ended");
         if call.failover.is_none() {
             let protocol = &call.core.protocol;
-            let outcome = ready!(call.scope.run(|| this.primary.as_mut().poll(cx, protocol)))
-                .map(|response| protocol.pass(response));
-            let target = call.spare.as_ref().map(|spare| K::target(protocol, spare));
-            let verdict = protocol.judge::<S>(outcome.as_ref(), target);
-            let outcome = call.core.name_error(outcome);
+            let mut outcome =
+                ready!(call.scope.run(|| this.primary.as_mut().poll(cx, protocol))).map(P::pass);
+            let target = || call.spare.as_ref().map(|spare| K::target(protocol, spare));
+            let verdict = judge::<S, _, _>(protocol, outcome.as_ref().map(P::response), target);
+            if let Err(error) = &mut outcome {
+                error.name_after(call.core.reporter.name());
+            }
             if verdict.health == Health::Success {
                 let Call { core, note, .. } = this.call.take().expect("it was just polled");
                 return Poll::Ready(core.ladder.learn(&core.protocol, note, outcome));
@@ -153,11 +154,9 @@ where
                 return Poll::Ready(outcome);
             }
             call.scope.run(|| this.primary.close());
-            let failed = describe(protocol, None, outcome, verdict);
-            call.failover = Some(Box::new(Failover::new(
-                failed,
-                call.idempotent && !call.scope.signals.has(Signal::NotIdempotent),
-            )));
+            let failed = Failed::new::<P, _>(None, outcome, verdict);
+            let idempotent = call.idempotent && !call.scope.signals.has(Signal::NotIdempotent);
+            call.failover = Some(Box::new(Failover::new(failed, idempotent)));
         }
         let end = call.poll_rungs(cx);
         // Whatever holds a rung back, the layers outside have seen the call go.
@@ -176,15 +175,15 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
         let failover = self.failover.as_mut().expect("the primary has failed");
         loop {
             if let Some(attempt) = &mut self.attempt {
-                let mut outcome =
-                    ready!(self.scope.run(|| L::poll(attempt.as_mut(), cx, protocol)));
+                let poll = || attempt.as_mut().poll(cx).map_err(|error| protocol.explain(error));
+                let mut outcome = ready!(self.scope.run(poll));
                 self.scope.run(|| self.attempt = None);
                 let rung = &rungs[failover.turns - 1];
-                // A rung may change the request, so its response proves nothing.
                 let (verdict, is_service) =
-                    (protocol.judge::<()>(outcome.as_ref(), None), rung.kind == Kind::Service);
+                    (judge_rung(protocol, &outcome), rung.kind == Kind::Service);
                 let target = self.spare.as_ref().map(|spare| K::target(protocol, spare));
-                let is_conflict = |answer| protocol.is_conflict(answer, target.unwrap_or_default());
+                let is_conflict =
+                    |answer| protocol.is_conflict(P::response(answer), target.unwrap_or_default());
                 if failover.may_have_run && outcome.as_ref().is_ok_and(is_conflict) {
                     return Poll::Ready(End::OutOfRungs);
                 }
@@ -195,10 +194,8 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
                 if verdict.health == Health::Success && (is_service || outcome.is_ok()) {
                     return Poll::Ready(End::Answered { outcome, age: None });
                 }
-                failover.fail(
-                    describe(protocol, Some(rung.name.clone()), outcome, verdict),
-                    is_service,
-                );
+                let failed = Failed::new::<P, _>(Some(rung.name.clone()), outcome, verdict);
+                failover.fail(failed, is_service);
             }
 
             let Some(rung) = rungs.get(failover.turns) else { return Poll::Ready(End::OutOfRungs) };
@@ -239,13 +236,13 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
         let End::Answered { mut outcome, age } = end else { return failover.into_cause() };
 
         // A default value may itself be a 503, and that must not invite more retries.
-        if protocol.judge::<()>(outcome.as_ref(), None).health == Health::Success {
+        if judge_rung(protocol, &outcome).health == Health::Success {
             self.scope.signals = Signals::NONE;
         }
         let rung = rungs[failover.turns - 1].name.clone();
         reporter.report(&Event::Degraded { rung: rung.clone() });
         if let Ok(answer) = &mut outcome {
-            protocol.label(answer, Degraded { rung, age, cause: failover.primary });
+            P::label(answer, Degraded { rung, age, cause: failover.primary });
         }
         match note.filter(|_| took_the_request) {
             Some(note) => ladder.learn(protocol, note, outcome),
@@ -254,17 +251,7 @@ impl<P: Degrade<Res>, L: Ladder<P, Req, Res>, K: Copying<P, Req>, Req, Res>
     }
 }
 
-#[cold]
-fn describe<P: Degrade<Res>, Res>(
-    protocol: &P,
-    rung: Option<Arc<str>>,
-    outcome: Outcome<P, Res>,
-    verdict: Verdict,
-) -> Failed<P::Answer> {
-    let (response, error) = match outcome {
-        Ok(response) => (Some(response), None),
-        Err(error) => (None, Some(Arc::new(error))),
-    };
-    let status = response.as_ref().and_then(|response| protocol.status(response));
-    Failed { why: Failure { rung, error, status, verdict }, response }
+/// A rung may change the request, so its response proves nothing about the caller's.
+fn judge_rung<P: Degrade<Res>, Res>(protocol: &P, outcome: &Outcome<P, Res>) -> Verdict {
+    judge::<(), _, _>(protocol, outcome.as_ref().map(P::response), || None)
 }

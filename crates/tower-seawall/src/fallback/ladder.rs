@@ -1,11 +1,6 @@
 //! Rungs of different types as one list, so that none has to be boxed or `'static`.
 
-use std::{
-    convert::Infallible,
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{future::Pending, time::Duration};
 
 use futures_util::future::Either;
 
@@ -18,8 +13,8 @@ pub(crate) type Outcome<P, Res> = Result<<P as Degrade<Res>>::Answer, Error>;
 pub trait Ladder<P: Degrade<Res>, Req, Res> {
     /// What it needs to remember of a request.
     type Note;
-    /// A rung's work in progress.
-    type Attempt;
+    /// A rung's work in progress. One that always answers at once never makes one.
+    type Attempt: Future<Output = Outcome<P, Res>>;
 
     /// Looks at a request before the primary takes it.
     fn note(&self, protocol: &P, request: &Req) -> Self::Note;
@@ -39,15 +34,6 @@ pub trait Ladder<P: Degrade<Res>, Req, Res> {
         note: &Self::Note,
         turn: Turn<'_, P, Req>,
     ) -> Option<Started<Self::Attempt, P::Answer>>;
-
-    /// Polls the rung that was started.
-    fn poll(
-        attempt: Pin<&mut Self::Attempt>,
-        cx: &mut Context<'_>,
-        protocol: &P,
-    ) -> Poll<Outcome<P, Res>>
-    where
-        Self: Sized;
 }
 
 /// What a rung is started with.
@@ -91,16 +77,12 @@ impl<A, T> Started<A, T> {
 
 impl<P: Degrade<Res>, Req, Res> Ladder<P, Req, Res> for () {
     type Note = ();
-    type Attempt = Infallible;
+    type Attempt = Pending<Outcome<P, Res>>;
 
     fn note(&self, _: &P, _: &Req) {}
 
-    fn start(&self, (): &(), _: Turn<'_, P, Req>) -> Option<Started<Infallible, P::Answer>> {
+    fn start(&self, (): &(), _: Turn<'_, P, Req>) -> Option<Started<Self::Attempt, P::Answer>> {
         None
-    }
-
-    fn poll(never: Pin<&mut Infallible>, _: &mut Context<'_>, _: &P) -> Poll<Outcome<P, Res>> {
-        match *never {}
     }
 }
 
@@ -137,16 +119,5 @@ where
             Some(from_end) => self.0.start(&note.0, Turn { from_end, ..turn })?.map(Either::Left),
             None => self.1.start(&note.1, turn)?.map(Either::Right),
         })
-    }
-
-    fn poll(
-        attempt: Pin<&mut Self::Attempt>,
-        cx: &mut Context<'_>,
-        protocol: &P,
-    ) -> Poll<Outcome<P, Res>> {
-        match attempt.as_pin_mut() {
-            Either::Left(attempt) => Earlier::poll(attempt, cx, protocol),
-            Either::Right(attempt) => Last::poll(attempt, cx, protocol),
-        }
     }
 }

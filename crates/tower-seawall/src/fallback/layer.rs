@@ -13,7 +13,6 @@ use super::{
     spare::{NoCopy, WithCopy},
 };
 use crate::{
-    Error,
     event::{Reporter, reporter_setters},
     plumbing::{Shared, opaque_debug},
     protocol::Protocol,
@@ -37,16 +36,6 @@ pub(super) struct Core<P, L> {
     /// One for each rung of `ladder`, in order.
     pub(super) rungs: Vec<Rung>,
     pub(super) reporter: Reporter,
-}
-
-impl<P, L> Core<P, L> {
-    #[inline]
-    pub(super) fn name_error<T>(&self, mut outcome: Result<T, Error>) -> Result<T, Error> {
-        if let Err(error) = &mut outcome {
-            error.name_after(self.reporter.name());
-        }
-        outcome
-    }
 }
 
 /// What every rung has, whatever its type.

@@ -53,7 +53,7 @@ pub use self::{
     future::{Call, ResponseFuture},
     ladder::{Ladder, Started, Turn},
     layer::{FallbackBuilder, FallbackLayer},
-    rungs::{FunctionRung, ServiceAttempt, ServiceRung, ValueRung},
+    rungs::{FunctionRung, ServiceRung, ValueRung},
     service::Fallback,
     spare::{Copying, NoCopy, WithCopy},
 };

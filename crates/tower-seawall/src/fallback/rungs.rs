@@ -1,29 +1,19 @@
 //! The rungs that keep no state: a service, a function and a value.
 
-use std::{
-    convert::Infallible,
-    pin::Pin,
-    task::{Context, Poll},
-};
+use std::future::Pending;
 
-use pin_project::pin_project;
+use futures_util::future::{FutureExt, Map, MapOk, TryFutureExt};
 use tower_service::Service;
 
 use super::{
     Failure, Miss, StandIn,
     ladder::{Ladder, Outcome, Started, Turn},
 };
-use crate::{BoxError, Error, attempt::Ungated, plumbing::opaque_debug, protocol::Inspect};
+use crate::{BoxError, Error, Run, attempt::Ungated, protocol::Inspect};
 
 /// A rung that calls another service.
 #[derive(Debug)]
 pub struct ServiceRung<S>(pub(super) S);
-
-/// A [`ServiceRung`]'s call.
-#[pin_project]
-pub struct ServiceAttempt<S, Req, F>(#[pin] Ungated<S, Req, F>);
-
-opaque_debug!(ServiceAttempt<S, Req, F>);
 
 impl<S, P, Req, Res> Ladder<P, Req, Res> for ServiceRung<S>
 where
@@ -31,21 +21,13 @@ where
     P: Inspect<Req> + StandIn<Res, S::Response>,
 {
     type Note = ();
-    type Attempt = ServiceAttempt<S, Req, S::Future>;
+    type Attempt = MapOk<Run<S, Req, S::Future, P>, fn(S::Response) -> P::Answer>;
 
     fn note(&self, _: &P, _: &Req) {}
 
     fn start(&self, (): &(), turn: Turn<'_, P, Req>) -> Option<Started<Self::Attempt, P::Answer>> {
-        let request = (turn.request)()?;
-        Some(Started::Working(ServiceAttempt(Ungated::later(self.0.clone(), request))))
-    }
-
-    fn poll(
-        attempt: Pin<&mut Self::Attempt>,
-        cx: &mut Context<'_>,
-        protocol: &P,
-    ) -> Poll<Outcome<P, Res>> {
-        attempt.project().0.poll(cx, protocol).map_ok(|response| protocol.stand_in(response))
+        let call = Run(Ungated::later(self.0.clone(), (turn.request)()?), turn.protocol.clone());
+        Some(Started::Working(call.map_ok(P::stand_in as fn(_) -> _)))
     }
 }
 
@@ -60,19 +42,14 @@ where
     P: StandIn<Res, T>,
 {
     type Note = ();
-    type Attempt = Fut;
+    type Attempt = Map<Fut, fn(Result<T, Miss>) -> Outcome<P, Res>>;
 
     fn note(&self, _: &P, _: &Req) {}
 
-    fn start(&self, (): &(), turn: Turn<'_, P, Req>) -> Option<Started<Fut, P::Answer>> {
-        Some(Started::Working(self.0((turn.request)()?, turn.previous.clone())))
-    }
-
-    fn poll(attempt: Pin<&mut Fut>, cx: &mut Context<'_>, protocol: &P) -> Poll<Outcome<P, Res>> {
-        attempt
-            .poll(cx)
-            .map_ok(|value| protocol.stand_in(value))
-            .map_err(|Miss(error)| protocol.explain(Error::from_service::<F>(error)))
+    fn start(&self, (): &(), turn: Turn<'_, P, Req>) -> Option<Started<Self::Attempt, P::Answer>> {
+        let finish: fn(Result<T, Miss>) -> _ =
+            |result| result.map(P::stand_in).map_err(|Miss(error)| Error::from_service::<F>(error));
+        Some(Started::Working(self.0((turn.request)()?, turn.previous.clone()).map(finish)))
     }
 }
 
@@ -86,15 +63,11 @@ where
     P: StandIn<Res, T>,
 {
     type Note = ();
-    type Attempt = Infallible;
+    type Attempt = Pending<Outcome<P, Res>>;
 
     fn note(&self, _: &P, _: &Req) {}
 
-    fn start(&self, (): &(), turn: Turn<'_, P, Req>) -> Option<Started<Infallible, P::Answer>> {
-        Some(Started::Answered { answer: turn.protocol.stand_in(self.0(turn.previous)), age: None })
-    }
-
-    fn poll(never: Pin<&mut Infallible>, _: &mut Context<'_>, _: &P) -> Poll<Outcome<P, Res>> {
-        match *never {}
+    fn start(&self, (): &(), turn: Turn<'_, P, Req>) -> Option<Started<Self::Attempt, P::Answer>> {
+        Some(Started::Answered { answer: P::stand_in(self.0(turn.previous)), age: None })
     }
 }

@@ -7,54 +7,44 @@ use std::{
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Either, combinators::UnsyncBoxBody};
 use pin_project::pin_project;
 
 #[cfg(feature = "stale")]
-use super::stale::Copies;
+use super::stale::{Copied, Draft};
 use super::{HttpResponse, OverHttp, ResponseHead, digits};
 use crate::{
-    BoxError, Error, Verdict,
-    attempt::judge,
+    BoxError, Error,
     fallback::{Degrade, Degraded, StandIn},
     plumbing::opaque_debug,
-    protocol::{Classify, Target},
+    protocol::Classify,
 };
 
 /// The body of a fallback's response: the primary's, unchanged, or else a rung's.
 #[pin_project]
-pub struct FallbackBody<B> {
-    #[pin]
-    source: Source<B>,
-    copies: Copies,
-}
+pub struct FallbackBody<B>(#[pin] Either<Copied<B>, UnsyncBoxBody<Bytes, Error>>);
 
 opaque_debug!(FallbackBody<B>);
 
-#[pin_project(project = SourceProjection)]
-enum Source<B> {
-    Primary(#[pin] B),
-    Rung(UnsyncBoxBody<Bytes, Error>),
-}
-
 /// Only a stale rung copies bodies.
 #[cfg(not(feature = "stale"))]
-type Copies = ();
+type Copied<B> = B;
 
 impl<B> FallbackBody<B> {
-    fn new(source: Source<B>) -> Self {
-        Self { source, copies: Copies::default() }
-    }
-
     pub(super) fn of_rung(
         body: impl Body<Data = Bytes, Error: Into<BoxError> + 'static> + Send + 'static,
     ) -> Self {
-        Self::new(Source::Rung(body.map_err(Error::new).boxed_unsync()))
+        Self(Either::Right(body.map_err(Error::new).boxed_unsync()))
     }
 
     #[cfg(feature = "stale")]
-    pub(super) fn copies(&mut self) -> &mut Copies {
-        &mut self.copies
+    pub(super) fn copy_into(&mut self, draft: Draft)
+    where
+        B: Body,
+    {
+        if let Either::Left(copied) = &mut self.0 {
+            copied.start(draft, copied.body.size_hint().lower(), copied.body.is_end_stream());
+        }
     }
 }
 
@@ -66,28 +56,15 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> Body for FallbackBo
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let this = self.project();
-        match this.source.project() {
-            #[cfg(feature = "stale")]
-            SourceProjection::Primary(body) => this.copies.poll(body, cx).map_err(Error::new),
-            #[cfg(not(feature = "stale"))]
-            SourceProjection::Primary(body) => body.poll_frame(cx).map_err(Error::new),
-            SourceProjection::Rung(body) => Pin::new(body).poll_frame(cx),
-        }
+        self.project().0.poll_frame(cx).map_err(Error::new)
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.source {
-            Source::Primary(body) => body.is_end_stream(),
-            Source::Rung(body) => body.is_end_stream(),
-        }
+        self.0.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.source {
-            Source::Primary(body) => body.size_hint(),
-            Source::Rung(body) => body.size_hint(),
-        }
+        self.0.size_hint()
     }
 }
 
@@ -105,7 +82,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> Replaceable for htt
 
     #[inline]
     fn into_answer(self) -> Self::Answer {
-        self.map(|body| FallbackBody::new(Source::Primary(body)))
+        self.map(|body| FallbackBody(Either::Left(Copied::from(body))))
     }
 }
 
@@ -120,75 +97,55 @@ impl Replaceable for reqwest::Response {
 
 impl<P: OverHttp + Classify<Res::Answer>, Res: Replaceable> Degrade<Res> for P {
     type Answer = Res::Answer;
+    type Response = Res::Answer;
 
     #[inline]
-    fn pass(&self, response: Res) -> Res::Answer {
+    fn pass(response: Res) -> Res::Answer {
         response.into_answer()
     }
 
     #[inline]
-    fn judge<S>(
-        &self,
-        outcome: Result<&Res::Answer, &Error>,
-        target: Option<Target<'_>>,
-    ) -> Verdict {
-        judge::<S, _, _>(self, outcome, || target)
+    fn response(answer: &Res::Answer) -> &Res::Answer {
+        answer
     }
 
-    fn is_conflict(&self, answer: &Res::Answer, target: Target<'_>) -> bool {
-        Classify::is_conflict(self, answer, target)
-    }
-
-    fn status(&self, answer: &Res::Answer) -> Option<u16> {
+    fn failed_status(answer: &Res::Answer) -> Option<u16> {
         let code = answer.headers().get("grpc-status").and_then(|code| digits(code.as_bytes()));
         code.map_or(Some(answer.status().as_u16()), |code| code.try_into().ok())
     }
 
-    fn label(&self, answer: &mut Res::Answer, degraded: Degraded) {
+    fn label(answer: &mut Res::Answer, degraded: Degraded) {
         answer.extensions_mut().insert(degraded);
     }
 }
 
-/// A rung's response type that can take the place of a `Res`.
-pub trait Replacement<Res: Replaceable> {
-    /// This response as an answer.
-    fn into_answer(self) -> Res::Answer;
-}
-
-impl<P, Res, Other> StandIn<Res, Other> for P
+impl<P, B, Other> StandIn<http::Response<B>, http::Response<Other>> for P
 where
-    P: OverHttp + Classify<Res::Answer>,
-    Res: Replaceable,
-    Other: Replacement<Res>,
-{
-    fn stand_in(&self, response: Other) -> Res::Answer {
-        response.into_answer()
-    }
-}
-
-impl<B, Other> Replacement<http::Response<B>> for http::Response<Other>
-where
+    P: OverHttp + Classify<http::Response<FallbackBody<B>>>,
     B: Body<Data = Bytes, Error: Into<BoxError> + 'static>,
     Other: Body<Data = Bytes, Error: Into<BoxError> + 'static> + Send + 'static,
 {
-    fn into_answer(self) -> http::Response<FallbackBody<B>> {
-        self.map(FallbackBody::of_rung)
+    fn stand_in(response: http::Response<Other>) -> Self::Answer {
+        response.map(FallbackBody::of_rung)
     }
 }
 
 #[cfg(feature = "reqwest")]
-impl Replacement<Self> for reqwest::Response {
-    fn into_answer(self) -> Self {
-        self
+impl<P: OverHttp + Classify<reqwest::Response>> StandIn<reqwest::Response, reqwest::Response>
+    for P
+{
+    fn stand_in(response: reqwest::Response) -> reqwest::Response {
+        response
     }
 }
 
 #[cfg(feature = "reqwest")]
-impl<Other> Replacement<reqwest::Response> for http::Response<Other>
+impl<P, Other> StandIn<reqwest::Response, http::Response<Other>> for P
 where
+    P: OverHttp + Classify<reqwest::Response>,
     Other: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + 'static,
 {
-    fn into_answer(self) -> reqwest::Response {
-        self.map(reqwest::Body::wrap).into()
+    fn stand_in(response: http::Response<Other>) -> reqwest::Response {
+        response.map(reqwest::Body::wrap).into()
     }
 }

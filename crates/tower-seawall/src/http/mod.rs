@@ -60,7 +60,7 @@ pub(crate) use self::retry_after::digits;
 pub use self::stale::{Address, Addressed, Asked, Copyable, Draft};
 pub use self::{
     body::ResponseBody,
-    fallback::{FallbackBody, Replaceable, Replacement},
+    fallback::{FallbackBody, Replaceable},
     message::{
         HttpRequest, HttpResponse, Idempotent, OverHttp, RepeatableRequest, RequestHead,
         ResponseHead, UsePolicy,

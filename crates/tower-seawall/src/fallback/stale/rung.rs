@@ -1,13 +1,6 @@
 //! The stale rung, and what it keeps for any service.
 
-use std::{
-    convert::Infallible,
-    hash::Hash,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{future::Pending, hash::Hash, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -35,7 +28,7 @@ where
     P: Remember<Req, Res, Q>,
 {
     type Note = Option<P::Asked>;
-    type Attempt = Infallible;
+    type Attempt = Pending<Outcome<P, Res>>;
 
     fn note(&self, protocol: &P, request: &Req) -> Self::Note {
         protocol.ask(request, self.caller.caller(request), &self.question, &self.store)
@@ -56,14 +49,10 @@ where
         &self,
         note: &Self::Note,
         _: Turn<'_, P, Req>,
-    ) -> Option<Started<Infallible, P::Answer>> {
+    ) -> Option<Started<Self::Attempt, P::Answer>> {
         self.store.evict();
         let (answer, age) = P::recall(note.as_ref()?, &self.store)?;
         Some(Started::Answered { answer, age: Some(age) })
-    }
-
-    fn poll(never: Pin<&mut Infallible>, _: &mut Context<'_>, _: &P) -> Poll<Outcome<P, Res>> {
-        match *never {}
     }
 }
 

@@ -88,12 +88,8 @@ impl<C> Stale<C> {
         Q: Fn(&Req) -> K,
         K: Hash + Eq + Send + Sync + 'static,
     {
-        Stale {
-            caller: self.caller,
-            question,
-            bounds: self.bounds,
-            ignored_headers: self.ignored_headers,
-        }
+        let Self { caller, bounds, ignored_headers, .. } = self;
+        Stale { caller, question, bounds, ignored_headers }
     }
 }
 

@@ -6,7 +6,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use http_body::{Body, Frame};
+use http_body::{Body, Frame, SizeHint};
+use pin_project::pin_project;
 use tokio::time::Instant;
 
 use super::{Lookup, Stored};
@@ -47,44 +48,66 @@ impl Draft {
     }
 }
 
-/// The copies being made of one body, one for each stale rung.
-#[derive(Default)]
-pub(crate) struct Copies(Vec<Draft>);
+/// A body, and the copies being made of it: one for each stale rung.
+#[pin_project]
+pub(crate) struct Copied<B> {
+    #[pin]
+    pub(crate) body: B,
+    drafts: Vec<Draft>,
+}
 
-impl Copies {
+impl<B> From<B> for Copied<B> {
+    fn from(body: B) -> Self {
+        Self { body, drafts: Vec::new() }
+    }
+}
+
+impl<B> Copied<B> {
     /// Starts a copy of a body that has at least `length` bytes, or that has already ended.
-    pub(super) fn start(&mut self, draft: Draft, length: u64, has_ended: bool) {
+    pub(crate) fn start(&mut self, draft: Draft, length: u64, has_ended: bool) {
         if has_ended {
             draft.keep();
         } else if draft.has_room_for(length) {
-            self.0.push(draft);
+            self.drafts.push(draft);
         }
     }
+}
 
-    /// Polls `body`, and copies what it gives.
+impl<B: Body<Data = Bytes>> Body for Copied<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
     #[inline]
-    pub(crate) fn poll<B: Body<Data = Bytes>>(
-        &mut self,
-        mut body: Pin<&mut B>,
+    fn poll_frame(
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let next = ready!(body.as_mut().poll_frame(cx));
-        if self.0.is_empty() {
+        let mut this = self.project();
+        let next = ready!(this.body.as_mut().poll_frame(cx));
+        if this.drafts.is_empty() {
             return Poll::Ready(next);
         }
         match next.as_ref().map(|frame| frame.as_ref().ok().and_then(Frame::data_ref)) {
             Some(Some(data)) => {
-                self.0.retain(|draft| draft.has_room_for(data.len() as u64));
-                self.0.iter_mut().for_each(|draft| draft.body.extend_from_slice(data));
+                this.drafts.retain(|draft| draft.has_room_for(data.len() as u64));
+                this.drafts.iter_mut().for_each(|draft| draft.body.extend_from_slice(data));
             }
             // An error, or trailers, which may report one.
-            Some(None) => self.0.clear(),
+            Some(None) => this.drafts.clear(),
             None => {}
         }
         // hyper drops a finished body without polling it to the end, so look ahead.
-        if next.is_none() || body.is_end_stream() {
-            self.0.drain(..).for_each(Draft::keep);
+        if next.is_none() || this.body.is_end_stream() {
+            this.drafts.drain(..).for_each(Draft::keep);
         }
         Poll::Ready(next)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }

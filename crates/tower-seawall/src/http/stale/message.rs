@@ -85,8 +85,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> Copyable
     for Response<FallbackBody<B>>
 {
     fn copy_into(mut self, draft: Draft) -> Self {
-        let (length, has_ended) = (self.body().size_hint().lower(), self.body().is_end_stream());
-        self.body_mut().copies().start(draft, length, has_ended);
+        self.body_mut().copy_into(draft);
         self
     }
 

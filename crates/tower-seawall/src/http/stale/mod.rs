@@ -15,7 +15,7 @@ use http::{
 };
 use tokio::time::Instant;
 
-pub(super) use self::copy::Copies;
+pub(super) use self::copy::Copied;
 pub use self::{
     copy::Draft,
     message::{Address, Addressed, Copyable},

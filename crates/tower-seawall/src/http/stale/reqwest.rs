@@ -1,16 +1,10 @@
 //! Stale answers for reqwest's requests and responses.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll},
-};
-
 use bytes::Bytes;
 use http::Extensions;
-use http_body::{Body, Frame, SizeHint};
 use reqwest::{Request, Response};
 
-use super::{Address, Addressed, Copies, Copyable, Draft};
+use super::{Address, Addressed, Copied, Copyable, Draft};
 use crate::http::reqwest::{with_url, wrap_body};
 
 impl Addressed for Request {
@@ -43,39 +37,15 @@ impl Copyable for Response {
     }
 
     fn copy_into(self, draft: Draft) -> Self {
-        let (length, mut copies) = (self.content_length(), Copies::default());
-        copies.start(draft, length.unwrap_or(0), length == Some(0));
-        wrap_body(self, |body| Copied { body, copies })
+        let length = self.content_length();
+        wrap_body(self, |body| {
+            let mut copied = Copied::from(body);
+            copied.start(draft, length.unwrap_or(0), length == Some(0));
+            copied
+        })
     }
 
     fn rebuild(response: http::Response<Bytes>) -> Self {
         response.into()
-    }
-}
-
-/// Stands in for `FallbackBody`, since reqwest takes only bodies that are `Sync`.
-struct Copied {
-    body: reqwest::Body,
-    copies: Copies,
-}
-
-impl Body for Copied {
-    type Data = Bytes;
-    type Error = reqwest::Error;
-
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<reqwest::Result<Frame<Bytes>>>> {
-        let Self { body, copies } = self.get_mut();
-        copies.poll(Pin::new(body), cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
     }
 }
