@@ -1,10 +1,9 @@
 //! The protocol for any service.
 
-use std::fmt;
-
 use crate::{
     Error, Verdict,
     closure::{Copier, Extract, Judge, Standard, When},
+    plumbing::opaque_debug,
     protocol::{Classify, Hold, Inspect, Protocol, Repeat},
 };
 
@@ -31,6 +30,8 @@ pub struct OnError<C = Standard, I = Standard, R = Standard> {
     idempotent: I,
     repeat: R,
 }
+
+opaque_debug!(OnError<C, I, R>);
 
 impl OnError {
     /// Takes every error as transient, and every request as safe to repeat.
@@ -75,12 +76,6 @@ impl<C, I, R> OnError<C, I, R> {
         F: Fn(&Req) -> Option<Req> + Clone,
     {
         OnError { classify: self.classify, idempotent: self.idempotent, repeat }
-    }
-}
-
-impl<C, I, R> fmt::Debug for OnError<C, I, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OnError").finish_non_exhaustive()
     }
 }
 

@@ -46,7 +46,7 @@ impl BulkheadLayer {
     /// If `limit` is 0. The [builder](Self::builder) returns an error instead.
     #[track_caller]
     pub fn new(limit: usize) -> Self {
-        Self::with_defaults(OnError::new(), limit)
+        or_panic(Self::builder(OnError::new(), limit).build())
     }
 }
 
@@ -61,11 +61,6 @@ impl<P: Protocol> BulkheadLayer<P> {
             adaptive: None,
         };
         BulkheadBuilder { protocol, settings, reporter: Reporter::default() }
-    }
-
-    #[track_caller]
-    pub(crate) fn with_defaults(protocol: P, limit: usize) -> Self {
-        or_panic(Self::builder(protocol, limit).build())
     }
 }
 

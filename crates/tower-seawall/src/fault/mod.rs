@@ -19,14 +19,12 @@
 //! The layer goes innermost, where the dependency would be. Times are on tokio's clock, so a test
 //! can pause it.
 
-mod future;
 mod layer;
 mod rule;
 mod service;
 
 pub use self::{
-    future::ResponseFuture,
     layer::{FaultBuilder, FaultLayer},
     rule::{Fault, InjectedError},
-    service::Faulty,
+    service::{Faulty, ResponseFuture},
 };

@@ -1,11 +1,24 @@
-//! The faulty service.
+//! One attempt, and what is done to it.
 
-use std::task::{Context, Poll};
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
 
+use pin_project::pin_project;
+use tokio::time::Instant;
 use tower_service::Service;
 
-use super::{FaultLayer, ResponseFuture};
-use crate::{BoxError, Error, plumbing::inner_accessors};
+use super::{
+    FaultLayer, InjectedError,
+    rule::{Effect, Ending},
+};
+use crate::{
+    BoxError, Error, OnError,
+    attempt::Ungated,
+    context::Progress,
+    plumbing::{Timer, after, inner_accessors, opaque_debug},
+};
 
 /// The service of a [`FaultLayer`].
 #[derive(Clone, Debug)]
@@ -29,6 +42,48 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        ResponseFuture::new(self, request)
+        let Self { inner, layer } = self;
+        let now = Instant::now();
+        let Effect { wait, ending } = layer.draw(now);
+        let attempt = match ending {
+            Ending::Send if wait.is_zero() => Some(Ungated::now(inner, request, &OnError::new())),
+            Ending::Send => Some(Ungated::later(inner.clone(), request)),
+            Ending::Fail => Some(Ungated::refused(Error::new(InjectedError))),
+            Ending::Hang => None,
+        };
+        // An injected fault stands for the dependency's own, so the attempt counts as sent.
+        Progress::Sent.report();
+        ResponseFuture {
+            wait: (!wait.is_zero()).then(|| (Timer::default(), after(now, wait))),
+            attempt,
+        }
+    }
+}
+
+/// The future of [`Faulty`].
+#[pin_project]
+#[must_use = "futures do nothing unless awaited"]
+pub struct ResponseFuture<S, Req, F> {
+    wait: Option<(Timer, Instant)>,
+    /// `None` if it hangs.
+    #[pin]
+    attempt: Option<Ungated<S, Req, F>>,
+}
+
+opaque_debug!(ResponseFuture<S, Req, F>);
+
+impl<S, Req> Future for ResponseFuture<S, Req, S::Future>
+where
+    S: Service<Req, Error: Into<BoxError> + 'static>,
+{
+    type Output = Result<S::Response, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Some((timer, until)) = this.wait {
+            ready!(timer.poll_until((*until).into(), cx));
+            *this.wait = None;
+        }
+        this.attempt.as_pin_mut().map_or(Poll::Pending, |attempt| attempt.poll(cx, &OnError::new()))
     }
 }

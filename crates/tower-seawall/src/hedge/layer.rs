@@ -8,7 +8,7 @@ use crate::{
     event::{Reporter, reporter_setters},
     plumbing::{self, Mutex, Shared},
     protocol::Protocol,
-    setting::Checked,
+    setting::{Checked, or_panic},
 };
 
 /// Sends a second attempt beside a slow one. See the [module's docs](super).
@@ -32,7 +32,7 @@ impl HedgeLayer {
     /// an error instead.
     #[track_caller]
     pub fn on_error(delay: impl Into<Delay>) -> Self {
-        Self::with_defaults(OnError::new(), delay)
+        or_panic(Self::builder(OnError::new(), delay).build())
     }
 }
 
@@ -40,11 +40,6 @@ impl<P: Protocol> HedgeLayer<P> {
     /// Starts from `delay` and a default budget of its own, for the given [protocol](crate::protocol).
     pub fn builder(protocol: P, delay: impl Into<Delay>) -> HedgeBuilder<P> {
         HedgeBuilder { protocol, delay: delay.into(), budget: None, reporter: Reporter::default() }
-    }
-
-    #[track_caller]
-    pub(crate) fn with_defaults(protocol: P, delay: impl Into<Delay>) -> Self {
-        crate::setting::or_panic(Self::builder(protocol, delay).build())
     }
 }
 

@@ -25,7 +25,7 @@ macro_rules! protocol_forms {
             /// If `limit` is 0. The [builder](Self::builder) returns an error instead.
             #[track_caller]
             pub fn $form(limit: usize) -> Self {
-                Self::with_defaults($protocol::new(), limit)
+                $crate::setting::or_panic(Self::builder($protocol::new(), limit).build())
             }
         }
 
@@ -37,7 +37,7 @@ macro_rules! protocol_forms {
             /// If the delay is invalid. The [builder](Self::builder) returns an error instead.
             #[track_caller]
             pub fn $form(delay: impl Into<$crate::hedge::Delay>) -> Self {
-                Self::with_defaults($protocol::new(), delay)
+                $crate::setting::or_panic(Self::builder($protocol::new(), delay).build())
             }
         }
 
@@ -50,7 +50,7 @@ macro_rules! protocol_forms {
             /// If the rate is invalid. The [builder](Self::builder) returns an error instead.
             #[track_caller]
             pub fn $form(rate: $crate::rate_limit::Rate) -> Self {
-                Self::with_defaults($protocol::new(), rate)
+                $crate::setting::or_panic(Self::builder($protocol::new(), rate).build())
             }
         }
 

@@ -17,7 +17,6 @@ use tower_service::Service;
 use super::{HttpRequest, RepeatableRequest, RequestHead};
 use crate::{
     BoxError, Error,
-    plumbing::opaque_debug,
     protocol::{Target, Upload},
 };
 
@@ -98,10 +97,8 @@ impl std::fmt::Debug for Outgoing<'_> {
 }
 
 /// The service inside a [`ReqwestMiddleware`]: it hands a request to the rest of the client.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Forward;
-
-opaque_debug!(Forward);
 
 impl<'a> Service<Outgoing<'a>> for Forward {
     type Response = Response;

@@ -27,7 +27,6 @@
 //! that holds JSON.
 
 mod fingerprint;
-mod future;
 mod layer;
 mod memory;
 mod service;
@@ -35,7 +34,6 @@ mod streaks;
 
 pub use self::{
     fingerprint::{FindError, Fingerprints, Identify},
-    future::ResponseFuture,
     layer::{LoopGuardBuilder, LoopGuardLayer},
-    service::LoopGuard,
+    service::{LoopGuard, ResponseFuture},
 };

@@ -64,7 +64,7 @@ impl RateLimitLayer {
     /// If a part of the rate is zero. The [builder](Self::builder) returns an error instead.
     #[track_caller]
     pub fn new(rate: Rate) -> Self {
-        Self::with_defaults(OnError::new(), rate)
+        or_panic(Self::builder(OnError::new(), rate).build())
     }
 }
 
@@ -73,11 +73,6 @@ impl<P: Protocol> RateLimitLayer<P> {
     pub fn builder(protocol: P, rate: Rate) -> RateLimitBuilder<P> {
         let settings = Settings { rate, keys: KeyLimits::default(), reporter: Reporter::default() };
         RateLimitBuilder { protocol, cost: Standard, key: Standard, settings }
-    }
-
-    #[track_caller]
-    pub(crate) fn with_defaults(protocol: P, rate: Rate) -> Self {
-        or_panic(Self::builder(protocol, rate).build())
     }
 }
 

@@ -4,27 +4,16 @@ use http::Response;
 
 use super::{
     Respond, ServerBody, ServerLayer,
+    body::Timed,
     respond::{Cause, log},
 };
-use crate::{
-    Error,
-    attempt::Permit,
-    http::{GaveUp, ResponseBody},
-    timeout::TimeoutGate,
-};
-
-type Handled<B, P> = Response<ResponseBody<B, P, Permit<TimeoutGate>>>;
+use crate::{Error, http::GaveUp};
 
 impl<P: Respond> ServerLayer<P> {
-    #[inline(always)]
-    pub(super) fn pass<B>(&self, response: Handled<B, P>) -> Response<ServerBody<B, P>> {
-        response.map(ServerBody::passed)
-    }
-
     /// The response to an outcome that may be a failure, or need to say "do not retry".
     pub(super) fn answer<B>(
         &self,
-        outcome: Result<Handled<B, P>, Error>,
+        outcome: Result<Response<Timed<B, P>>, Error>,
         is_marked: bool,
     ) -> Response<ServerBody<B, P>> {
         let custom = |error: &Error| self.responder.as_ref()?(error);
@@ -33,7 +22,7 @@ impl<P: Respond> ServerLayer<P> {
                 let gave_up = response.extensions().get::<GaveUp>().is_some();
                 match response.extensions().get().and_then(|Cause(error)| custom(error)) {
                     Some(replaced) => (replaced.map(ServerBody::own), gave_up),
-                    None => (self.pass(response), gave_up),
+                    None => (response.map(ServerBody::passed), gave_up),
                 }
             }
             Err(error) => {

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use pin_project::pin_project;
 
 use super::{Respond, respond::log};
@@ -16,26 +16,23 @@ use crate::{
     timeout::TimeoutGate,
 };
 
+/// A handler's body, under the caller's deadline.
+pub(super) type Timed<B, P> = ResponseBody<B, P, Permit<TimeoutGate>>;
+
 /// The handler's body, under the caller's deadline, or else the body of a failure.
 #[pin_project]
-pub struct ServerBody<B, P>(#[pin] Kind<B, P>);
+pub struct ServerBody<B, P>(#[pin] Either<Timed<B, P>, Full<Bytes>>);
 
 opaque_debug!(ServerBody<B, P>);
 
-#[pin_project(project = Projection)]
-enum Kind<B, P> {
-    Passed(#[pin] ResponseBody<B, P, Permit<TimeoutGate>>),
-    Own(#[pin] Full<Bytes>),
-}
-
 impl<B, P> ServerBody<B, P> {
     #[inline(always)]
-    pub(super) fn passed(body: ResponseBody<B, P, Permit<TimeoutGate>>) -> Self {
-        Self(Kind::Passed(body))
+    pub(super) fn passed(body: Timed<B, P>) -> Self {
+        Self(Either::Left(body))
     }
 
     pub(super) fn own(bytes: Bytes) -> Self {
-        Self(Kind::Own(Full::new(bytes)))
+        Self(Either::Right(Full::new(bytes)))
     }
 }
 
@@ -51,32 +48,23 @@ where
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let mut body = match self.as_mut().project().0.project() {
-            Projection::Passed(body) => body,
-            Projection::Own(body) => return body.poll_frame(cx).map_err(|never| match never {}),
-        };
-        Poll::Ready(match ready!(body.as_mut().poll_frame(cx)) {
-            Some(Err(error)) => {
+        let frame = ready!(self.as_mut().project().0.poll_frame(cx));
+        Poll::Ready(match (frame.map(|frame| frame.map_err(Error::new)), &self.0) {
+            (Some(Err(error)), Either::Left(body)) => {
                 log(&error);
                 let last = body.protocol.trailers(&error).map(Frame::trailers).ok_or(error);
                 self.set(Self::own(Bytes::new()));
                 Some(last)
             }
-            frame => frame,
+            (frame, _) => frame,
         })
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.0 {
-            Kind::Passed(body) => body.is_end_stream(),
-            Kind::Own(body) => body.is_end_stream(),
-        }
+        self.0.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.0 {
-            Kind::Passed(body) => body.size_hint(),
-            Kind::Own(body) => body.size_hint(),
-        }
+        self.0.size_hint()
     }
 }

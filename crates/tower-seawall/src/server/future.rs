@@ -13,13 +13,12 @@ use http_body::Body;
 use pin_project::pin_project;
 use tower_service::Service;
 
-use super::{Respond, Server, ServerBody, ServerLayer};
+use super::{Respond, Server, ServerBody, ServerLayer, body::Timed};
 use crate::{
     BoxError,
     attempt::{self, Attempt, Permit, Timeline},
     clock::{Moment, Span},
     context::{Deadlines, Signal, Signals},
-    http::ResponseBody,
     plumbing::opaque_debug,
     protocol::{Classify, Inspect},
     timeout::{Idle, TimeoutGate},
@@ -56,23 +55,13 @@ where
         let (protocol, now) = (layer.protocol.clone(), Moment::now());
         let deadlines = Deadlines { remote: now + left, ..Deadlines::NONE };
         let gate = TimeoutGate { attempt: Span::UNLIMITED, idle: Idle::set(None), upload: None };
+        let timeline = Timeline::new(now, Moment::NEVER, Moment::NEVER);
         let attempt = {
             let _context = (deadlines.enter(), signals.enter());
-            Attempt::through(
-                gate,
-                Timeline::new(now, Moment::NEVER, Moment::NEVER),
-                inner,
-                request,
-                &protocol,
-            )
+            Attempt::through(gate, timeline, inner, request, &protocol)
         };
-        Self {
-            work: attempt::ResponseFuture { attempt, protocol },
-            refusal,
-            deadlines,
-            signals,
-            layer,
-        }
+        let work = attempt::ResponseFuture { attempt, protocol };
+        Self { work, refusal, deadlines, signals, layer }
     }
 }
 
@@ -81,10 +70,7 @@ where
     S: Service<Req, Response = Response<Out>, Error: Into<BoxError> + 'static>,
     Out: Body,
     P: Respond + Inspect<Req>,
-    P: Classify<
-            Response<Out>,
-            Held<Permit<TimeoutGate>> = Response<ResponseBody<Out, P, Permit<TimeoutGate>>>,
-        >,
+    P: Classify<Response<Out>, Held<Permit<TimeoutGate>> = Response<Timed<Out, P>>>,
 {
     type Output = Result<Response<ServerBody<Out, P>>, Infallible>;
 
@@ -102,7 +88,7 @@ where
         let is_plain =
             matches!(&poll, Poll::Ready(Ok(response)) if response.extensions().is_empty());
         Poll::Ready(Ok(match ready!(poll) {
-            Ok(response) if is_plain && !is_marked => layer.pass(response),
+            Ok(response) if is_plain && !is_marked => response.map(ServerBody::passed),
             outcome => layer.answer(outcome, is_marked),
         }))
     }

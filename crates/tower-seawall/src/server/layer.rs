@@ -12,11 +12,10 @@ use http_body::Body;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Respond, ResponseFuture, ServerBody};
+use super::{Respond, ResponseFuture, ServerBody, body::Timed};
 use crate::{
     BoxError, Error,
     attempt::Permit,
-    http::ResponseBody,
     plumbing::{inner_accessors, opaque_debug},
     protocol::{Classify, Inspect},
     timeout::TimeoutGate,
@@ -88,10 +87,7 @@ where
     S: Service<Request<In>, Response = Response<Out>, Error: Into<BoxError> + 'static> + Clone,
     Out: Body,
     P: Respond + Inspect<Request<In>>,
-    P: Classify<
-            Response<Out>,
-            Held<Permit<TimeoutGate>> = Response<ResponseBody<Out, P, Permit<TimeoutGate>>>,
-        >,
+    P: Classify<Response<Out>, Held<Permit<TimeoutGate>> = Response<Timed<Out, P>>>,
 {
     type Response = Response<ServerBody<Out, P>>;
     type Error = Infallible;
