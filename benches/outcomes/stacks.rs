@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::TryFutureExt;
 use recloser::{AsyncRecloser, Recloser};
-use seawall_cli::Link;
+use seawall_cli::{Link, Request};
 use tower::{
     BoxError, Service, ServiceBuilder, ServiceExt,
     retry::{
@@ -44,13 +44,15 @@ pub(crate) const STACKS: [(&str, Stack); 5] = [
 
 fn into_link<S>(service: S) -> Link
 where
-    S: Service<(), Response = (), Error: Into<BoxError>, Future: Send>
+    S: Service<Request, Response = (), Error: Into<BoxError>, Future: Send>
         + Clone
         + Send
         + Sync
         + 'static,
 {
-    Link::new(move || service.clone().oneshot(()).map_err(|error| Error::new(error.into())))
+    Link::new(move |request| {
+        service.clone().oneshot(request).map_err(|error| Error::new(error.into()))
+    })
 }
 
 fn seawall(link: Link) -> Link {
@@ -100,9 +102,9 @@ fn tower_and_recloser(link: Link, setup: Setup) -> Link {
     });
     let attempt = ServiceBuilder::new().load_shed().concurrency_limit(SLOTS).timeout(TIMEOUT);
     let attempt = into_link(attempt.service(link));
-    let guarded = service_fn(move |()| {
+    let guarded = service_fn(move |request| {
         // Lazy, so that a call which the breaker rejects is never sent.
-        breaker.call(attempt.clone().oneshot(()))
+        breaker.call(attempt.clone().oneshot(request))
     });
     let budget = Arc::new(match setup {
         Setup::Defaults => TpsBudget::default(),
@@ -123,12 +125,12 @@ struct Retries {
     budget: Arc<TpsBudget>,
 }
 
-impl Policy<(), (), recloser::Error<Error>> for Retries {
+impl Policy<Request, (), recloser::Error<Error>> for Retries {
     type Future = tokio::time::Sleep;
 
     fn retry(
         &mut self,
-        (): &mut (),
+        _: &mut Request,
         outcome: &mut Result<(), recloser::Error<Error>>,
     ) -> Option<Self::Future> {
         match outcome {
@@ -144,7 +146,7 @@ impl Policy<(), (), recloser::Error<Error>> for Retries {
         None
     }
 
-    fn clone_request(&mut self, (): &()) -> Option<()> {
-        Some(())
+    fn clone_request(&mut self, request: &Request) -> Option<Request> {
+        Some(*request)
     }
 }

@@ -16,11 +16,13 @@ mod model;
 mod report;
 mod scenario;
 mod strategy;
+mod sweep;
 
 pub use self::{
     comparison::{Comparison, Finding},
     metric::Metric,
-    model::{Link, Outcome},
+    model::{Link, Outcome, Request},
     scenario::{Case, Scenario, ScenarioError},
     strategy::Strategy,
+    sweep::{Family, Sweep, SweepResults},
 };

@@ -59,6 +59,11 @@ metrics! {
     Lost: Count = "calls lost",
     /// The same, as a fraction of all calls.
     LostShare: Share = "share lost",
+    /// The calls lost at any time, less those that three attempts could not have saved, as a
+    /// fraction of the calls made during the faults. It is negative if calls outlasted a fault.
+    Avoidable: Share = "avoidable loss",
+    /// Attempts during the faults, for each call made during them.
+    FaultLoad: Ratio = "load during the fault",
     /// From the end of the last fault to the last lost call or, where callers go on until one call
     /// succeeds, to the last success.
     Back: Seconds = "time to recover",

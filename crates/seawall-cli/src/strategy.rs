@@ -11,10 +11,12 @@ use tower_seawall::{
 use crate::Case;
 
 /// A way to call a dependency.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
-    /// No layers at all.
+    /// No layers at all, or only the timeout that the scenario gives it.
     None,
     /// A timeout, and retries with no wait.
     Instant,
@@ -46,17 +48,19 @@ impl Strategy {
     pub(crate) fn policy(self, case: &Case) -> Option<Policy> {
         let plain = &case.plain_retry;
         let doubling = Backoff::exponential(plain.base.0).max(plain.max.0.max(plain.base.0));
+        let timeout = |limit| {
+            let policy = Policy::new(self.label()).attempt_timeout(limit).total_timeout(None);
+            policy.no_breaker().no_bulkhead()
+        };
         let backoff = match self {
-            Self::None => return None,
+            Self::None => return case.no_protection.map(|it| timeout(it.timeout.0).no_retry()),
             Self::Policy => return Some(case.policy.clone()),
             Self::Instant => Backoff::constant(Duration::ZERO),
             Self::Backoff => doubling.jitter(Jitter::None),
             Self::Jitter => doubling,
         };
-        let policy = Policy::new(self.label())
-            .attempt_timeout(plain.timeout.0)
-            .total_timeout(None)
+        let policy = timeout(plain.timeout.0)
             .retry(|retry| retry.max_attempts(plain.max_attempts.0).backoff(backoff).budget(None));
-        Some(policy.no_breaker().no_bulkhead())
+        Some(policy)
     }
 }

@@ -79,8 +79,8 @@ impl Client {
     /// Starts a call, if there is room for it. The future says whether it succeeded.
     fn begin(&self) -> Option<impl Future<Output = bool> + use<>> {
         let (began, target) = (self.world.now(), self.target);
-        let has_room = self.world.state().tally.begin(target, began);
-        let (answer, world) = has_room.then(|| (self.link.send(), self.world.clone()))?;
+        let (request, has_room) = self.world.begin(target, began);
+        let (answer, world) = has_room.then(|| (self.link.send(request), self.world.clone()))?;
         Some(async move {
             let succeeded = answer.await.is_ok();
             let (now, tally) = (world.now(), &mut world.state().tally);

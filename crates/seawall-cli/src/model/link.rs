@@ -10,27 +10,29 @@ use futures_util::future::BoxFuture;
 use tower_seawall::Error;
 use tower_service::Service;
 
-type Answer = BoxFuture<'static, Result<(), Error>>;
+use super::Request;
+
+pub(super) type Answer = BoxFuture<'static, Result<(), Error>>;
 
 /// Something to call: the dependency, or a stack of layers around it. It is always ready.
 #[derive(Clone)]
-pub struct Link(Arc<dyn Fn() -> Answer + Send + Sync>);
+pub struct Link(Arc<dyn Fn(Request) -> Answer + Send + Sync>);
 
 impl Link {
     /// Makes each call with `call`.
-    pub fn new<F>(call: impl Fn() -> F + Send + Sync + 'static) -> Self
+    pub fn new<F>(call: impl Fn(Request) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        Self(Arc::new(move || Box::pin(call())))
+        Self(Arc::new(move |request| Box::pin(call(request))))
     }
 
-    pub(super) fn send(&self) -> Answer {
-        self.0()
+    pub(super) fn send(&self, request: Request) -> Answer {
+        self.0(request)
     }
 }
 
-impl Service<()> for Link {
+impl Service<Request> for Link {
     type Response = ();
     type Error = Error;
     type Future = Answer;
@@ -39,8 +41,8 @@ impl Service<()> for Link {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, (): ()) -> Answer {
-        self.send()
+    fn call(&mut self, request: Request) -> Answer {
+        self.send(request)
     }
 }
 

@@ -38,11 +38,19 @@ impl Outcome {
     }
 }
 
-fn measure(metric: Metric, case: &Case, State { server, tally, breakers }: &State) -> Option<f64> {
+fn measure(
+    metric: Metric,
+    case: &Case,
+    State { server, tally, breakers, .. }: &State,
+) -> Option<f64> {
     let calls = &tally.dependency;
     let lost = (calls.started - calls.latency.len()) as f64;
     let per_call = |count: f64| (calls.started > 0).then(|| count / calls.started as f64);
     let latency = |quantile| (!calls.latency.is_empty()).then(|| calls.latency_at(quantile));
+    let during = &tally.during_faults;
+    let per_call_during_faults = |count: f64| {
+        (case.requests.is_some() && during.calls > 0).then(|| count / during.calls as f64)
+    };
     match metric {
         Metric::Calls => Some(calls.started as f64),
         Metric::Attempts => Some(tally.attempts as f64),
@@ -50,6 +58,8 @@ fn measure(metric: Metric, case: &Case, State { server, tally, breakers }: &Stat
         Metric::Hits => Some(tally.hits as f64),
         Metric::Lost => Some(lost),
         Metric::LostShare => per_call(lost),
+        Metric::Avoidable => per_call_during_faults(lost - during.unavoidable),
+        Metric::FaultLoad => per_call_during_faults(during.attempts as f64),
         Metric::Back => time_to_recover(case, calls),
         Metric::Goodput => Some(tally.successes_in_time as f64 / case.duration.as_secs_f64()),
         Metric::CapacityUsed => {

@@ -5,10 +5,10 @@ use std::{sync::Arc, time::Duration};
 use rand::{Rng, SeedableRng};
 use tokio::{runtime, time::sleep_until};
 use tower_layer::Layer;
-use tower_seawall::{Error, Policy, context};
+use tower_seawall::{Error, Policy, context, policy::PolicyLayer, protocol::Protocol};
 use tower_service::Service;
 
-use super::{Link, Outcome, Random, callers::Client, tally::Target, world::World};
+use super::{Link, Outcome, Random, callers::Client, over_http, tally::Target, world::World};
 use crate::{
     Case, Strategy,
     scenario::{Arrivals, Pace},
@@ -110,22 +110,34 @@ impl Case {
 
 impl Place<'_> {
     fn protect(&self, inner: Link, policy: &Policy) -> Link {
-        let layer = policy.clone().seed(self.seed).metrics(false).on_error();
-        let layer = layer.expect("the policy has been checked");
-        let has_breaker = layer.snapshot()[0].keys[0].breaker.is_some();
-        if has_breaker && self.target == Target::Dependency {
-            layer.breakers(policy.name()).iter().for_each(|(_, breaker)| self.world.watch(breaker));
+        const CHECKED: &str = "the policy has been checked";
+        let policy = policy.clone().seed(self.seed).metrics(false);
+        if self.world.case.requests.is_some() {
+            return over_http::protect(self.watch(policy.http().expect(CHECKED)), inner);
         }
-        let service = layer.layer(inner);
-        Link::new(move || service.clone().call(()))
+        let service = self.watch(policy.on_error().expect(CHECKED)).layer(inner);
+        Link::new(move |request| service.clone().call(request))
+    }
+
+    fn watch<P: Protocol>(&self, layer: PolicyLayer<P>) -> PolicyLayer<P> {
+        let snapshot = layer.snapshot().swap_remove(0);
+        if snapshot.keys[0].breaker.is_some() && self.target == Target::Dependency {
+            layer
+                .breakers(&snapshot.name)
+                .iter()
+                .for_each(|(_, breaker)| self.world.watch(breaker));
+        }
+        layer
     }
 }
 
 /// Hides from the caller that `link` has given up, and from `link` the caller's deadline, as a
 /// service with an ordinary retry loop does.
 fn oblivious(link: Link) -> Link {
-    Link::new(move || {
+    Link::new(move |request| {
         let link = link.clone();
-        context::detached(async move { link.send().await.map_err(|_| Error::new("unavailable")) })
+        context::detached(
+            async move { link.send(request).await.map_err(|_| Error::new("unavailable")) },
+        )
     })
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::Timeline;
+use super::{Request, Timeline, avoidable::chance_of_unavoidable_loss};
 use crate::{Case, scenario::MOST_OPEN_CALLS};
 
 /// Which dependency a call is for.
@@ -22,7 +22,17 @@ pub(super) struct Tally {
     pub(super) hits: u64,
     /// Successes before the scenario's duration was over.
     pub(super) successes_in_time: u64,
+    pub(super) during_faults: DuringFaults,
     pub(super) timeline: Timeline,
+}
+
+/// What began within the span of the faults.
+#[derive(Debug, Default)]
+pub(super) struct DuringFaults {
+    pub(super) calls: u64,
+    pub(super) attempts: u64,
+    /// How many of those calls are expected to be lost under any policy.
+    pub(super) unavoidable: f64,
 }
 
 /// The calls to one dependency.
@@ -52,6 +62,7 @@ impl Tally {
             attempts: 0,
             hits: 0,
             successes_in_time: 0,
+            during_faults: DuringFaults::default(),
             timeline: Timeline::new(case),
         }
     }
@@ -69,7 +80,17 @@ impl Tally {
 
     /// Counts a new call, and says whether it may go. One that may not is lost, as on a client that
     /// has run out of sockets.
-    pub(super) fn begin(&mut self, target: Target, now: Duration) -> bool {
+    pub(super) fn begin(
+        &mut self,
+        case: &Case,
+        target: Target,
+        request: Request,
+        now: Duration,
+    ) -> bool {
+        if target == Target::Dependency && case.fault_span.contains(&now) {
+            self.during_faults.calls += 1;
+            self.during_faults.unavoidable += chance_of_unavoidable_loss(case, request, now);
+        }
         let has_room = self.open_calls() < MOST_OPEN_CALLS;
         let calls = self.calls(target);
         calls.started += 1;
@@ -83,6 +104,7 @@ impl Tally {
 
     pub(super) fn attempt(&mut self, case: &Case, now: Duration) {
         self.attempts += 1;
+        self.during_faults.attempts += u64::from(case.fault_span.contains(&now));
         self.hits += u64::from(case.is_down(now));
         self.timeline.count(|timeline| &mut timeline.load, now);
     }

@@ -18,10 +18,11 @@ use tower_seawall::{
 use tower_service::Service;
 
 use super::{
-    Link, Random,
+    Link, Random, Request,
     breakers::Breakers,
+    over_http::Failed,
     server::{Answer, Server},
-    tally::Tally,
+    tally::{Tally, Target},
 };
 use crate::{Case, scenario::Effect};
 
@@ -38,6 +39,8 @@ pub(super) struct State {
     pub(super) server: Server,
     pub(super) tally: Tally,
     pub(super) breakers: Breakers,
+    /// Draws the requests alone, so that every strategy is asked for the same ones.
+    requests: Random,
 }
 
 /// An attempt that the server is working on, until it is answered or abandoned.
@@ -51,13 +54,16 @@ impl Drop for InFlight {
 
 impl World {
     pub(super) fn new(case: &Case, random: &mut Random) -> Arc<Self> {
+        let server = random.fork();
+        let requests = Random::seed_from_u64(server.clone().next_u64());
         Arc::new(Self {
             case: case.clone(),
             pool: case.dependency.pool.map(|size| Arc::new(Semaphore::new(size.0 as usize))),
             state: Mutex::new(State {
-                server: Server::new(case, random.fork()),
+                server: Server::new(case, server),
                 tally: Tally::new(case),
                 breakers: Breakers::default(),
+                requests,
             }),
             start: Instant::now(),
         })
@@ -72,21 +78,29 @@ impl World {
         self.state.lock().expect("no task panics while it counts")
     }
 
+    /// Draws and counts a new call, and says whether there is room for it.
+    pub(super) fn begin(&self, target: Target, now: Duration) -> (Request, bool) {
+        let State { tally, requests: random, .. } = &mut *self.state();
+        let request = self.case.requests.map(|it| Request::draw(&it, random)).unwrap_or_default();
+        (request, tally.begin(&self.case, target, request, now))
+    }
+
     /// The dependency: the pool, then the counting of load, then the faults, then the server.
     pub(super) fn dependency(self: &Arc<Self>, random: &mut Random) -> Link {
-        let faulty = self.faults(random.next_u64()).layer(self.server());
+        let seed = random.next_u64();
+        let faulty = Request::kinds().map(|kind| self.faults(kind, seed).layer(self.server()));
         let world = self.clone();
-        self.pooled(Link::new(move || {
+        self.pooled(Link::new(move |request| {
             let (now, mut state) = (world.now(), world.state());
             state.tally.attempt(&world.case, now);
             state.server.arrive(&world.case, now);
             drop(state);
-            faulty.clone().call(())
+            faulty[request.kind()].clone().call(request)
         }))
     }
 
     pub(super) fn neighbour(&self, latency: Duration) -> Link {
-        self.pooled(Link::new(move || async move {
+        self.pooled(Link::new(move |_| async move {
             sleep(latency).await;
             Ok(())
         }))
@@ -94,38 +108,43 @@ impl World {
 
     fn server(self: &Arc<Self>) -> Link {
         let world = self.clone();
-        Link::new(move || {
-            let Answer { at, served } = world.state().server.accept(&world.case, world.now());
+        Link::new(move |request| {
+            let Answer { at, failure } =
+                world.state().server.accept(&world.case, request, world.now());
             let in_flight = InFlight(world.clone());
             async move {
                 sleep_until(in_flight.0.start + at).await;
                 drop(in_flight);
-                if served { Ok(()) } else { Err(Error::new("overloaded")) }
+                failure.map_or(Ok(()), |status| Err(Error::new(Failed(status))))
             }
         })
     }
 
-    fn faults(&self, seed: u64) -> FaultLayer {
-        let injected = self.case.faults.iter().filter_map(|fault| {
+    /// The faults that strike requests of this `kind` before they reach the server.
+    fn faults(&self, kind: Request, seed: u64) -> FaultLayer {
+        let faults = self.case.faults.iter().filter(|fault| kind.is_among(fault.only));
+        let injected = faults.filter_map(|fault| {
             let injected = match fault.effect {
                 Effect::Error => Fault::error_after(self.case.dependency.latency.0),
                 Effect::Hang => Fault::hang(),
                 Effect::Slow(by) => Fault::delay(by),
-                Effect::Stall | Effect::Capacity(_) => return None,
+                Effect::Status(_) | Effect::Median(_) | Effect::Stall | Effect::Capacity(_) => {
+                    return None;
+                }
             };
             Some(injected.share(fault.share).from(fault.span.start).until(fault.span.end))
         });
         let builder = injected.fold(FaultLayer::builder(), |builder, fault| builder.fault(fault));
-        builder.seed(seed).build().expect("the faults have been checked")
+        builder.seed(seed ^ kind.kind() as u64).build().expect("the faults have been checked")
     }
 
     fn pooled(&self, link: Link) -> Link {
         let Some(pool) = self.pool.clone() else { return link };
-        Link::new(move || {
+        Link::new(move |request| {
             let (pool, link) = (pool.clone(), link.clone());
             async move {
                 let _connection = pool.acquire().await.expect("the pool is never closed");
-                link.send().await
+                link.send(request).await
             }
         })
     }

@@ -8,23 +8,23 @@ use plotters::{
 use super::peak;
 use crate::{Case, Outcome, comparison::Compared, model::Timeline};
 
-type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub(super) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
-type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
+pub(super) type Drawn<T = ()> = Result<T, DrawingAreaErrorKind<std::io::Error>>;
 
-const WIDTH: u32 = 1100;
-const LEGEND_HEIGHT: u32 = 30;
+pub(super) const WIDTH: u32 = 1100;
+pub(super) const LEGEND_HEIGHT: u32 = 30;
 const ROW_HEIGHT: u32 = 160;
 const BREAKER_HEIGHT: u32 = 100;
-const FONT: (&str, u32) = ("sans-serif", 15);
-const TITLE_FONT: (&str, u32) = ("sans-serif", 18);
+pub(super) const FONT: (&str, u32) = ("sans-serif", 15);
+pub(super) const TITLE_FONT: (&str, u32) = ("sans-serif", 18);
 
 // From Okabe and Ito's palette, which colour-blind readers can tell apart.
-const LOAD: RGBColor = RGBColor(213, 94, 0);
-const SUCCESSES: RGBColor = RGBColor(0, 114, 178);
-const OPEN: RGBColor = RGBColor(204, 121, 167);
-const HALF_OPEN: RGBColor = RGBColor(230, 159, 0);
-const CAPACITY: RGBColor = RGBColor(40, 40, 40);
+pub(super) const LOAD: RGBColor = RGBColor(213, 94, 0);
+pub(super) const SUCCESSES: RGBColor = RGBColor(0, 114, 178);
+pub(super) const OPEN: RGBColor = RGBColor(204, 121, 167);
+pub(super) const HALF_OPEN: RGBColor = RGBColor(230, 159, 0);
+pub(super) const CAPACITY: RGBColor = RGBColor(40, 40, 40);
 const FAULT: RGBColor = RGBColor(226, 229, 233);
 
 pub(super) fn draw(compared: &Compared<'_>) -> String {
@@ -41,7 +41,15 @@ fn draw_into(svg: &mut String, compared: &Compared<'_>) -> Drawn {
     picture.fill(&WHITE)?;
 
     let (top, mut rest) = picture.split_vertically(LEGEND_HEIGHT);
-    legend(&top)?;
+    let entries = [
+        ("load", LOAD),
+        ("capacity", CAPACITY),
+        ("successes", SUCCESSES),
+        ("fault", FAULT),
+        ("breaker open", OPEN),
+        ("half-open", HALF_OPEN),
+    ];
+    legend(&top, entries)?;
     let (top_load, top_successes) = compared.peaks();
     for (strategy, outcome) in outcomes() {
         let (row, below) = rest.split_vertically(height(outcome));
@@ -75,15 +83,10 @@ fn breakers(area: &Area<'_>, case: &Case, timeline: &Timeline) -> Drawn {
     fill(&mut chart, timeline, &open, OPEN)
 }
 
-fn legend(area: &Area<'_>) -> Drawn {
-    let entries = [
-        ("load", LOAD),
-        ("capacity", CAPACITY),
-        ("successes", SUCCESSES),
-        ("fault", FAULT),
-        ("breaker open", OPEN),
-        ("half-open", HALF_OPEN),
-    ];
+pub(super) fn legend(
+    area: &Area<'_>,
+    entries: impl IntoIterator<Item = (&'static str, RGBColor)>,
+) -> Drawn {
     for ((name, colour), x) in entries.into_iter().zip((60..).step_by(140)) {
         area.draw(&Rectangle::new([(x, 6), (x + 14, 20)], colour.filled()))?;
         area.draw(&Text::new(name, (x + 20, 8), FONT))?;

@@ -8,27 +8,31 @@ use crate::{Comparison, comparison::Compared};
 impl Comparison<'_> {
     /// The comparison as a self-contained web page.
     pub fn to_html(&self) -> String {
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy"
-                        content="default-src 'none'; style-src 'unsafe-inline'";
-                    title { (self.scenario.name()) " - seawall" }
-                    style { (PreEscaped(include_str!("page.css"))) }
-                }
-                body {
-                    h1 { (self.scenario.name()) }
-                    p { (self.scenario.about()) }
-                    p.note { (self.describe_seeds()) }
-                    @for compared in &self.cases { (section(compared)) }
-                }
-            }
+        let body = html! {
+            p { (self.scenario.about()) }
+            p.note { (self.describe_seeds()) }
+            @for compared in &self.cases { (section(compared)) }
         };
-        page.into_string()
+        page(self.scenario.name(), body)
     }
+}
+
+pub(super) fn page(title: &str, body: Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy"
+                    content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (title) " - seawall" }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body { h1 { (title) } (body) }
+        }
+    };
+    page.into_string()
 }
 
 fn section(compared: &Compared<'_>) -> Markup {

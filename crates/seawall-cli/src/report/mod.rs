@@ -1,8 +1,10 @@
-//! A comparison for a terminal, a program and a browser.
+//! A comparison or a sweep, for a terminal, a program and a browser.
 
 mod chart;
 mod html;
 mod json;
+mod sweep;
+mod sweep_chart;
 mod terminal;
 
 use crate::{Comparison, comparison::Compared};

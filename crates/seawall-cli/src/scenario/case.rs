@@ -1,15 +1,17 @@
 //! One situation to simulate, checked as a whole.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use indicatif::HumanCount;
 use toml::Spanned;
 use tower_seawall::{Policies, Policy};
 
 use super::{
-    Expectation, ScenarioError,
+    Effect, Expectation, Fault, Only, ScenarioError,
     error::Source,
-    format::{Capacity, Clients, Dependency, Effect, Fault, Neighbour, Pace, PlainRetry, Tables},
+    format::{
+        Capacity, Clients, Dependency, Neighbour, NoProtection, Pace, PlainRetry, Requests, Tables,
+    },
 };
 
 /// How long the calls still open at the end have to finish. It is a policy's default total timeout.
@@ -24,9 +26,14 @@ pub struct Case {
     pub(crate) about: String,
     pub(crate) duration: Duration,
     pub(crate) clients: Clients,
+    pub(crate) requests: Option<Requests>,
     pub(crate) dependency: Dependency,
     pub(crate) neighbour: Option<Neighbour>,
+    /// One that repeats is here once for each time.
     pub(crate) faults: Vec<Fault>,
+    /// From the start of the first fault to the end of the last, with any gaps.
+    pub(crate) fault_span: Range<Duration>,
+    pub(crate) no_protection: Option<NoProtection>,
     pub(crate) plain_retry: PlainRetry,
     pub(crate) policy: Policy,
     pub(crate) expectations: Vec<Expectation>,
@@ -58,23 +65,28 @@ impl Case {
                 expectations.extend(all.map_err(|advice| source.error_at(bounds.span(), advice))?);
             }
         }
-        let case = Self {
+        let spans = || faults.iter().map(|fault| &fault.get_ref().span);
+        let start = spans().map(|span| span.start).min().unwrap_or_default();
+        let mut case = Self {
             about: own.and_then(|own| own.get_ref().about.clone()).unwrap_or_default().0,
             duration: duration.get_ref().0,
             clients: levels()
                 .find_map(|tables| tables.clients)
                 .ok_or_else(|| missing("[clients]; give them a rate, such as rate = 200"))?,
+            requests: levels().find_map(|tables| tables.requests),
             dependency: levels()
                 .find_map(|tables| tables.dependency)
                 .ok_or_else(|| missing("[dependency]; give it a latency, such as \"10ms\""))?,
             neighbour: levels().find_map(|tables| tables.neighbour),
-            faults: faults.iter().take(MOST_FAULTS).map(|fault| fault.get_ref().clone()).collect(),
+            faults: Vec::new(),
+            fault_span: start..spans().map(|span| span.end).max().unwrap_or_default(),
+            no_protection: levels().find_map(|tables| tables.no_protection),
             plain_retry: levels().find_map(|tables| tables.plain_retry).unwrap_or_default(),
             policy: policy.or(own_policy).cloned().unwrap_or_else(|| Policy::new("default")),
             expectations,
         };
-        for (index, fault) in faults.iter().enumerate() {
-            case.check_fault(index, fault.get_ref())
+        for fault in faults {
+            case.add_fault(fault.get_ref())
                 .map_err(|advice| source.error_at(fault.span(), advice))?;
         }
         case.check_size().map_err(|advice| source.error_at(duration.span(), advice))?;
@@ -86,17 +98,34 @@ impl Case {
         &self.about
     }
 
-    fn check_fault(&self, index: usize, fault: &Fault) -> Result<(), String> {
+    fn add_fault(&mut self, fault: &Fault) -> Result<(), String> {
         let can_change = matches!(
             self.dependency.capacity,
-            Some(Capacity::Concurrent(_) | Capacity::Arrivals { .. })
+            Some(Capacity::Concurrent(_) | Capacity::Arrivals { .. } | Capacity::Queue { .. })
         );
-        if index >= MOST_FAULTS {
-            Err(format!("the limit is {MOST_FAULTS} faults"))
+        let lacking = match (self.requests, fault.only) {
+            (None, _) if matches!(fault.effect, Effect::Status(_)) => Some("a [requests] table"),
+            (it, Some(Only::Writes)) if it.is_none_or(|it| it.writes == 0.0) => {
+                Some("requests.writes")
+            }
+            (it, Some(Only::HotRoute)) if it.is_none_or(|it| it.hot_route.is_none()) => {
+                Some("requests.hot_route")
+            }
+            (it, Some(Only::HotRecord)) if it.is_none_or(|it| it.hot_record.is_none()) => {
+                Some("requests.hot_record")
+            }
+            _ => None,
+        };
+        self.faults.extend(fault.occurrences(self.duration).take(MOST_FAULTS + 1));
+        if self.faults.len() > MOST_FAULTS {
+            Err(format!("the limit is {MOST_FAULTS} faults, counting each repeat"))
         } else if fault.span.start >= self.duration {
             Err(format!("this fault starts after the scenario's {:?} are over", self.duration))
         } else if matches!(fault.effect, Effect::Capacity(_)) && !can_change {
-            Err("a capacity fault needs a dependency.capacity with concurrent or serves".to_owned())
+            Err("a capacity fault needs a dependency.capacity with concurrent, serves or rate"
+                .to_owned())
+        } else if let Some(lacking) = lacking {
+            Err(format!("this fault needs {lacking}"))
         } else {
             Ok(())
         }
@@ -171,6 +200,7 @@ impl Case {
                 f64::from(at_once) / mean_latency
             }
             Capacity::Arrivals { serves, per, .. } => f64::from(serves) / per.as_secs_f64(),
+            Capacity::Queue { rate, .. } => rate,
         };
         Some(if self.is_down(now) { 0.0 } else { healthy * self.capacity_factor(now) })
     }

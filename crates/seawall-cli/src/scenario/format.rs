@@ -1,11 +1,14 @@
 //! The tables of a scenario file, and the rules within each.
 
-use std::{collections::BTreeMap, ops::Range, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::values::{Amount, Count, PolicyTable, Positive, Text, Time};
+use super::{
+    Fault,
+    values::{Amount, Count, Fraction, PolicyTable, Positive, Text, Time},
+};
 use crate::{Metric, Strategy};
 
 /// The most calls that a run keeps open, which bounds its memory.
@@ -18,11 +21,14 @@ type Rate = Positive<1_000_000>;
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct Tables {
     pub(super) about: Option<Text>,
+    pub(super) seed: Option<Spanned<u64>>,
     pub(super) duration: Option<Spanned<Time<1>>>,
     pub(super) clients: Option<Clients>,
+    pub(super) requests: Option<Requests>,
     pub(super) dependency: Option<Dependency>,
     pub(super) neighbour: Option<Neighbour>,
     pub(super) faults: Option<Vec<Spanned<Fault>>>,
+    pub(super) no_protection: Option<NoProtection>,
     pub(super) plain_retry: Option<PlainRetry>,
     pub(super) policy: Option<PolicyTable>,
     #[serde(default)]
@@ -96,6 +102,43 @@ impl TryFrom<ClientsTable> for Clients {
     }
 }
 
+/// What the calls ask for. With this table, they are HTTP requests.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "RequestsTable")]
+pub(crate) struct Requests {
+    pub(crate) routes: u32,
+    /// The share that are POSTs.
+    pub(crate) writes: f64,
+    /// The share that are for the first route, if it is not an even one.
+    pub(crate) hot_route: Option<f64>,
+    /// The share that are for one record of the first route.
+    pub(crate) hot_record: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct RequestsTable {
+    #[serde(default)]
+    routes: Count<10_000>,
+    #[serde(default)]
+    writes: Fraction,
+    hot_route: Option<Fraction>,
+    hot_record: Option<Fraction>,
+}
+
+impl TryFrom<RequestsTable> for Requests {
+    type Error = &'static str;
+
+    fn try_from(table: RequestsTable) -> Result<Self, Self::Error> {
+        let [hot_route, hot_record] = [table.hot_route, table.hot_record].map(|it| Some(it?.0));
+        match (hot_route, hot_record, table.routes.0) {
+            (Some(_), Some(_), _) => Err("give hot_route or hot_record, but not both"),
+            (Some(_), _, 1) => Err("a hot_route needs other routes; give routes, such as 4"),
+            (.., routes) => Ok(Self { routes, writes: table.writes.0, hot_route, hot_record }),
+        }
+    }
+}
+
 /// What is called.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
@@ -121,6 +164,9 @@ pub(crate) enum Capacity {
     Concurrent(u32),
     /// It serves `serves` attempts in any `per`, and none while more than `collapse` arrive.
     Arrivals { serves: u32, per: Duration, collapse: Option<u32> },
+    /// One queue that serves `rate` attempts a second, abandoned or not, before their latency. It
+    /// refuses those that have waited longer than `shed_after`.
+    Queue { rate: f64, shed_after: Option<Duration> },
 }
 
 #[derive(Deserialize)]
@@ -131,6 +177,8 @@ struct CapacityTable {
     serves: Option<Count<100_000>>,
     per: Option<Time<1>>,
     collapse: Option<Count<100_000>>,
+    rate: Option<Rate>,
+    shed_after: Option<Time<1>>,
 }
 
 impl TryFrom<CapacityTable> for Capacity {
@@ -138,18 +186,26 @@ impl TryFrom<CapacityTable> for Capacity {
 
     fn try_from(table: CapacityTable) -> Result<Self, Self::Error> {
         let collapse = table.collapse.map(|Count(collapse)| collapse);
-        match (table.workers, table.concurrent, table.serves, table.per, collapse) {
-            (Some(Count(workers)), None, None, None, None) => Ok(Self::Workers(workers)),
-            (None, Some(Count(limit)), None, None, None) => Ok(Self::Concurrent(limit)),
-            (None, None, Some(Count(serves)), Some(_), Some(collapse)) if collapse < serves => {
-                Err("collapse is below serves; give at least as many")
+        let arrivals = (table.serves, table.per, collapse);
+        let shed_after = table.shed_after.map(|Time(wait)| wait);
+        match (table.workers, table.concurrent, arrivals, (table.rate, shed_after)) {
+            (Some(Count(count)), None, (None, None, None), (None, None)) => {
+                Ok(Self::Workers(count))
             }
-            (None, None, Some(Count(serves)), Some(Time(per)), _) => {
+            (None, Some(Count(limit)), (None, None, None), (None, None)) => {
+                Ok(Self::Concurrent(limit))
+            }
+            (None, None, (Some(Count(serves)), Some(Time(per)), _), (None, None)) => {
+                if collapse.is_some_and(|collapse| collapse < serves) {
+                    return Err("collapse is below serves; give at least as many");
+                }
                 Ok(Self::Arrivals { serves, per, collapse })
             }
-            _ => Err(
-                "give workers alone, concurrent alone, or serves with per (and perhaps collapse)",
-            ),
+            (None, None, (None, None, None), (Some(Positive(rate)), _)) => {
+                Ok(Self::Queue { rate, shed_after })
+            }
+            _ => Err("give workers alone, concurrent alone, serves with per (and perhaps \
+                      collapse), or rate (and perhaps shed_after)"),
         }
     }
 }
@@ -162,78 +218,11 @@ pub(crate) struct Neighbour {
     pub(crate) latency: Time<1>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "FaultTable")]
-pub(crate) struct Fault {
-    pub(crate) effect: Effect,
-    pub(crate) share: f64,
-    /// It ends at `Duration::MAX` if the file gives it no end.
-    pub(crate) span: Range<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Effect {
-    Error,
-    Hang,
-    Slow(Duration),
-    /// All work stands still, and then goes on.
-    Stall,
-    /// The capacity is multiplied by this.
-    Capacity(f64),
-}
-
-#[derive(Deserialize)]
+/// The settings of the strategy that has no protection.
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct FaultTable {
-    kind: Kind,
-    #[serde(default)]
-    from: Time,
-    until: Option<Time>,
-    share: Option<Positive<1>>,
-    by: Option<Time<1>>,
-    factor: Option<Positive<100>>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Kind {
-    Error,
-    Hang,
-    Slow,
-    Stall,
-    Capacity,
-}
-
-impl TryFrom<FaultTable> for Fault {
-    type Error = &'static str;
-
-    fn try_from(table: FaultTable) -> Result<Self, Self::Error> {
-        let effect = match (table.kind, table.by, table.factor, table.share) {
-            (Kind::Error, None, None, _) => Effect::Error,
-            (Kind::Hang, None, None, _) => Effect::Hang,
-            (Kind::Slow, Some(Time(by)), None, _) => Effect::Slow(by),
-            (Kind::Stall, None, None, None) => Effect::Stall,
-            (Kind::Capacity, None, Some(Positive(factor)), None) => Effect::Capacity(factor),
-            (Kind::Error | Kind::Hang, ..) => Err("an error or a hang takes no by or factor")?,
-            (Kind::Slow, ..) => Err("a slow fault takes by, such as \"2s\", and no factor")?,
-            (Kind::Stall, ..) => Err("a stall takes only from and until")?,
-            (Kind::Capacity, ..) => {
-                Err("a capacity fault takes factor, such as 0.5, and no by or share")?
-            }
-        };
-        let span = table.from.0..table.until.map_or(Duration::MAX, |Time(until)| until);
-        if span.is_empty() {
-            return Err("this fault ends before it starts; give an until after its from");
-        }
-        Ok(Self { effect, share: table.share.map_or(1.0, |Positive(share)| share), span })
-    }
-}
-
-impl Fault {
-    /// Whether no attempt gets an answer while it lasts.
-    pub(crate) fn is_outage(&self) -> bool {
-        self.share == 1.0 && matches!(self.effect, Effect::Error | Effect::Hang | Effect::Stall)
-    }
+pub(crate) struct NoProtection {
+    pub(crate) timeout: Time<1>,
 }
 
 /// The settings of the three strategies that only retry.

@@ -3,6 +3,7 @@
 mod case;
 mod error;
 mod expectation;
+mod fault;
 mod format;
 mod values;
 
@@ -14,7 +15,8 @@ pub use self::{case::Case, error::ScenarioError};
 use self::{error::Source, format::Tables};
 pub(crate) use self::{
     expectation::Expectation,
-    format::{Arrivals, Capacity, Effect, MOST_OPEN_CALLS, Pace},
+    fault::{Effect, Fault, Only},
+    format::{Arrivals, Capacity, MOST_OPEN_CALLS, Pace, Requests},
 };
 
 const LARGEST_FILE: u64 = 256 * 1024;
@@ -36,6 +38,7 @@ pub struct Scenario {
     name: String,
     text: String,
     about: String,
+    seed: u64,
     cases: Vec<Case>,
 }
 
@@ -90,6 +93,11 @@ impl Scenario {
         if let Some(nested) = file.cases.iter().find_map(|case| case.get_ref().cases.first()) {
             return Err(source.error_at(nested.span(), "a case cannot have cases of its own"));
         }
+        if let Some(seed) = file.cases.iter().find_map(|case| case.get_ref().seed.as_ref()) {
+            return Err(
+                source.error_at(seed.span(), "a case has the file's seed; give it at the top")
+            );
+        }
         let owns = file.cases.iter().map(Some).chain(file.cases.is_empty().then_some(None));
         Ok(Self {
             cases: owns
@@ -97,6 +105,7 @@ impl Scenario {
                 .collect::<Result<_, _>>()?,
             name: source.name.to_owned(),
             text: source.text.to_owned(),
+            seed: file.seed.map_or(1, toml::Spanned::into_inner),
             about: file.about.unwrap_or_default().0,
         })
     }
@@ -109,6 +118,16 @@ impl Scenario {
     /// What it is about, in its own words.
     pub fn about(&self) -> &str {
         &self.about
+    }
+
+    /// The seed of its first run, unless another is asked for.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The text of its file.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// Its cases, of which there is at least one.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::StatusCode;
 use serde::{
     Deserialize, Deserializer,
     de::{IntoDeserializer, value::MapDeserializer},
@@ -89,6 +90,39 @@ impl<const MOST: u32> TryFrom<Value> for Positive<MOST> {
         match number(&value) {
             Some(number) if (1e-6..=MOST.into()).contains(&number) => Ok(Self(number)),
             _ => refuse(&value, format_args!("a number from 0.000001 to {MOST}")),
+        }
+    }
+}
+
+/// A number from 0 to 1.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Fraction(pub(super) f64);
+
+impl TryFrom<Value> for Fraction {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match number(&value) {
+            Some(number) if (0.0..=1.0).contains(&number) => Ok(Self(number)),
+            _ => refuse(&value, "a fraction from 0 to 1, such as 0.5"),
+        }
+    }
+}
+
+/// The HTTP status of a failure.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Status(pub(super) StatusCode);
+
+impl TryFrom<Value> for Status {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let code = value.as_integer().filter(|code| (400..=599).contains(code));
+        match code.map(|code| StatusCode::from_u16(code as u16)) {
+            Some(Ok(status)) => Ok(Self(status)),
+            _ => refuse(&value, "a status from 400 to 599, such as 503"),
         }
     }
 }
