@@ -113,7 +113,11 @@ impl<'a> Compared<'a> {
 
     /// A row for each metric that some strategy has: its label, and then each strategy's mean.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (&'static str, Vec<String>)> {
-        Metric::ALL.iter().filter_map(|&metric| {
+        // Where callers go on until they succeed, a quick refusal would look like one more loss.
+        let has_callers = self.case.callers_until_success().is_some();
+        let shown =
+            Metric::ALL.iter().filter(move |metric| !(has_callers && metric.is_about_calls()));
+        shown.filter_map(|&metric| {
             let means = || self.strategies.values().map(|runs| runs.mean(metric));
             let cells = means().map(|mean| mean.map_or("-".to_owned(), |mean| metric.show(mean)));
             means().any(|mean| mean.is_some()).then(|| (metric.label(), cells.collect()))

@@ -47,6 +47,16 @@ macro_rules! metrics {
 }
 
 metrics! {
+    /// Callers that go on until one call succeeds.
+    Callers: Count = "callers",
+    /// Those of them that had no success.
+    NeverThrough: Count = "callers never through",
+    /// The median time from such a caller's first call to its success.
+    ThroughP50: Seconds = "time to get through, p50",
+    /// Its 99th percentile.
+    ThroughP99: Seconds = "time to get through, p99",
+    /// Attempts that reached the dependency, for each such caller.
+    AttemptsPerCaller: Ratio = "attempts per caller",
     /// Calls that the clients made.
     Calls: Count = "calls",
     /// Attempts that reached the dependency.
@@ -91,6 +101,15 @@ metrics! {
 }
 
 impl Metric {
+    /// Whether it counts or times single calls.
+    pub(crate) fn is_about_calls(self) -> bool {
+        use Metric::*;
+        matches!(
+            self,
+            Calls | AttemptsPerCall | Lost | LostShare | Avoidable | FaultLoad | P50 | P99 | P999
+        )
+    }
+
     /// A value of this metric, for people to read.
     pub fn show(self, value: f64) -> String {
         match self.unit() {

@@ -65,12 +65,14 @@ impl Client {
 
     async fn call_in_turn(self, first: Duration, pause: Duration, until_success: bool) {
         sleep_until(self.world.start + first).await;
+        let began = self.world.now();
         while self.world.now() < self.world.case.duration {
             if let Some(call) = self.begin()
                 && call.await
                 && until_success
             {
-                return;
+                let took = (self.world.now() - began).as_millis() as u64;
+                return self.world.state().tally.time_to_get_through.saturating_record(took);
             }
             sleep(pause).await;
         }

@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use hdrhistogram::Histogram;
+
 use super::{Timeline, tally::Calls, world::State};
-use crate::{
-    Case, Metric,
-    metric::seconds,
-    scenario::{Capacity, Pace},
-};
+use crate::{Case, Metric, metric::seconds, scenario::Capacity};
 
 /// What one run measured.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,12 +44,20 @@ fn measure(
     let calls = &tally.dependency;
     let lost = (calls.started - calls.latency.len()) as f64;
     let per_call = |count: f64| (calls.started > 0).then(|| count / calls.started as f64);
-    let latency = |quantile| (!calls.latency.is_empty()).then(|| calls.latency_at(quantile));
+    let latency = |quantile| {
+        (!calls.latency.is_empty()).then(|| time_at(quantile, &calls.latency, calls.latency.len()))
+    };
     let during = &tally.during_faults;
     let per_call_during_faults = |count: f64| {
         (case.requests.is_some() && during.calls > 0).then(|| count / during.calls as f64)
     };
+    let (callers, through) = (case.callers_until_success(), &tally.time_to_get_through);
     match metric {
+        Metric::Callers => Some(callers? as f64),
+        Metric::NeverThrough => Some((callers? - through.len()) as f64),
+        Metric::ThroughP50 => Some(time_at(0.5, through, callers?)),
+        Metric::ThroughP99 => Some(time_at(0.99, through, callers?)),
+        Metric::AttemptsPerCaller => Some(tally.attempts as f64 / callers? as f64),
         Metric::Calls => Some(calls.started as f64),
         Metric::Attempts => Some(tally.attempts as f64),
         Metric::AttemptsPerCall => per_call(tally.attempts as f64),
@@ -69,12 +75,10 @@ fn measure(
         Metric::P50 => latency(0.5),
         Metric::P99 => latency(0.99),
         Metric::P999 => latency(0.999),
-        Metric::NeighbourP99 => case.neighbour.map(|_| {
-            // Shedding the neighbour's calls must not pass for answering them quickly.
-            let Calls { started, latency, .. } = &tally.neighbour;
-            let quantile = 0.99 * *started as f64 / latency.len() as f64;
-            if quantile <= 1.0 { tally.neighbour.latency_at(quantile) } else { f64::INFINITY }
-        }),
+        // Shedding the neighbour's calls must not pass for answering them quickly.
+        Metric::NeighbourP99 => {
+            case.neighbour.map(|_| time_at(0.99, &tally.neighbour.latency, tally.neighbour.started))
+        }
         Metric::Waves => {
             matches!(case.dependency.capacity, Some(Capacity::Arrivals { collapse: Some(_), .. }))
                 .then_some(server.waves as f64)
@@ -90,12 +94,10 @@ fn measure(
 
 fn time_to_recover(case: &Case, calls: &Calls) -> Option<f64> {
     let all_clear = case.all_clear()?;
-    let (recovered, last) = match case.clients.pace {
-        Pace::Closed { callers, until_success: true, .. } => {
-            (calls.latency.len() == u64::from(callers * case.clients.count), calls.last_success)
-        }
+    let (recovered, last) = match case.callers_until_success() {
+        Some(callers) => (calls.latency.len() == callers, calls.last_success),
         // Losses that stop only because the calls do are no recovery.
-        _ => {
+        None => {
             let last_tenth = case.duration - (case.duration - all_clear) / 10;
             (calls.open == 0 && calls.last_lost < Some(last_tenth), calls.last_lost)
         }
@@ -107,8 +109,12 @@ fn time_to_recover(case: &Case, calls: &Calls) -> Option<f64> {
     })
 }
 
-impl Calls {
-    fn latency_at(&self, quantile: f64) -> f64 {
-        seconds(Duration::from_millis(self.latency.value_at_quantile(quantile)))
+/// A quantile of `count` times. Those that `millis` lacks never ended.
+fn time_at(quantile: f64, millis: &Histogram<u64>, count: u64) -> f64 {
+    let quantile = quantile * (count as f64 / millis.len() as f64);
+    if quantile <= 1.0 {
+        seconds(Duration::from_millis(millis.value_at_quantile(quantile)))
+    } else {
+        f64::INFINITY
     }
 }

@@ -18,6 +18,8 @@ pub(super) enum Target {
 pub(super) struct Tally {
     pub(super) dependency: Calls,
     pub(super) neighbour: Calls,
+    /// How long each caller took to its first success, if it then stopped, in milliseconds.
+    pub(super) time_to_get_through: Histogram<u64>,
     pub(super) attempts: u64,
     pub(super) hits: u64,
     /// Successes before the scenario's duration was over.
@@ -48,17 +50,19 @@ pub(super) struct Calls {
 
 impl Tally {
     pub(super) fn new(case: &Case) -> Self {
+        let times = Histogram::new_with_max(case.horizon().as_millis() as u64, 3)
+            .expect("the horizon is above 2 ms");
         let calls = || Calls {
             started: 0,
             open: 0,
             last_lost: None,
             last_success: None,
-            latency: Histogram::new_with_max(case.horizon().as_millis() as u64, 3)
-                .expect("the horizon is above 2 ms"),
+            latency: times.clone(),
         };
         Self {
             dependency: calls(),
             neighbour: calls(),
+            time_to_get_through: times,
             attempts: 0,
             hits: 0,
             successes_in_time: 0,

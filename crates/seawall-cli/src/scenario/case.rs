@@ -168,6 +168,16 @@ impl Case {
         (f64::from(self.clients.count) * rate + neighbour) * self.duration.as_secs_f64()
     }
 
+    /// How many callers there are, if each stops at its first success.
+    pub(crate) fn callers_until_success(&self) -> Option<u64> {
+        match self.clients.pace {
+            Pace::Closed { callers, until_success: true, .. } => {
+                Some((callers * self.clients.count).into())
+            }
+            _ => None,
+        }
+    }
+
     /// When the run ends, even if calls are open.
     pub(crate) fn horizon(&self) -> Duration {
         self.duration + GRACE

@@ -63,6 +63,74 @@ fn random_arrivals_keep_the_rate_and_spread_keeps_the_median() {
 }
 
 #[test]
+fn posts_are_not_retried_and_their_loss_is_not_avoidable() {
+    let of = |writes, metric| {
+        let fault = "faults = [{ kind = 'error', status = 503, share = 0.5 }]";
+        figure(&steady(&format!("requests.writes = {writes}\n{fault}")), Strategy::Jitter, metric)
+    };
+    assert_eq!(of(1, Metric::FaultLoad), 1.0);
+    assert!((1.65..=1.85).contains(&of(0, Metric::FaultLoad)));
+    assert!(of(0, Metric::Avoidable).abs() < 0.05 && of(1, Metric::Avoidable).abs() < 0.05);
+}
+
+#[test]
+fn status_decides_whether_a_get_is_retried() {
+    let attempts = |status| {
+        let text = format!("requests = {{}}\nfaults = [{{ kind = 'error', status = {status} }}]");
+        figure(&steady(&text), Strategy::Jitter, Metric::Attempts)
+    };
+    assert_eq!([attempts(500), attempts(503)], [1000.0, 3000.0]);
+}
+
+#[test]
+fn fault_strikes_only_the_requests_that_it_names() {
+    for only in ["writes", "hot_route", "hot_record"] {
+        for kind in ["'error', status = 500", "'hang'"] {
+            let text = steady(&format!(
+                "requests = {{ routes = 4, {only} = 0.7 }}
+                faults = [{{ kind = {kind}, only = '{only}' }}]"
+            ));
+            assert!((650.0..=750.0).contains(&figure(&text, Strategy::None, Metric::Lost)));
+            assert_eq!(figure(&text, Strategy::None, Metric::Avoidable), 0.0);
+        }
+    }
+}
+
+#[test]
+fn repeating_fault_strikes_once_in_each_period() {
+    let text = steady(&OUTAGE.replace(" }", ", lasts = '100ms', every = '1s' }"));
+    assert_eq!(figure(&text, Strategy::None, Metric::Lost), 30.0);
+}
+
+#[test]
+fn slower_median_replaces_the_usual_one() {
+    let text = steady("faults = [{ kind = 'slow', median = '700ms' }]");
+    assert_eq!(figure(&text, Strategy::None, Metric::P50), 0.7);
+}
+
+#[test]
+fn queue_grows_by_the_excess_unless_it_sheds_at_a_fifth_of_the_cost() {
+    let of = |capacity, metric| {
+        figure(&steady(&format!("dependency.capacity = {{ {capacity} }}")), Strategy::None, metric)
+    };
+    assert!((9.9..=10.1).contains(&of("rate = 50", Metric::P999)));
+    // Of 100 attempts, 50 answers and 50 refusals cost as much as 60 answers.
+    assert!((490.0..=500.0).contains(&of("rate = 60, shed_after = '100ms'", Metric::Lost)));
+}
+
+#[test]
+fn callers_time_to_get_through_runs_from_its_first_call() {
+    let text = "duration = '10s'
+        clients = { callers = 4, pause = '90ms', until_success = true }
+        dependency.latency = '10ms'
+        faults = [{ kind = 'error', until = '1s' }]";
+    let of = |metric| figure(text, Strategy::None, metric);
+    let figures =
+        [Metric::Callers, Metric::NeverThrough, Metric::AttemptsPerCaller, Metric::ThroughP99];
+    assert_eq!(figures.map(of), [4.0, 0.0, 11.0, 1.01]);
+}
+
+#[test]
 fn seeding_turns_on_no_pattern_that_is_off() {
     let text = steady(OUTAGE) + "policy = { retry = false, breaker = false }";
     assert_eq!(figure(&text, Strategy::Policy, Metric::Hits), 300.0);

@@ -38,6 +38,14 @@ fn terminal_gets_the_strategies_side_by_side() {
 }
 
 #[test]
+fn storm_says_what_became_of_the_agents_and_not_of_their_calls() {
+    let ran = seawall("simulate storm", &[]);
+    assert_has(&ran.words, "callers 100 100 100 100 100");
+    assert_has(&ran.words, "callers never through 100 100 0 0 0");
+    assert!(!ran.words.contains("lost"), "{}", ran.stdout);
+}
+
+#[test]
 fn same_seed_gives_the_same_bytes_and_another_does_not() {
     for format in ["", " --json"] {
         let run = |seed| {
@@ -101,6 +109,10 @@ fn bad_arguments_exit_with_2_and_say_what_would_do() {
         ("simulate strom", "the built-in scenarios are storm, blip"),
         ("simulate chain --policy crm", "--config"),
         ("simulate chain --config policies.toml --policy crm", r#"give one of ["default", "<b>"]"#),
+        ("simulate chain --sweep", "cannot be used with"),
+        ("simulate chain --cases 3", "cannot be used with"),
+        ("simulate --sweep --family outgae", "outage, hang, brownout"),
+        ("simulate --sweep --family hang,blips --export 1", "one --family"),
         ("simulate chain --runs 0", "1..=1000"),
         ("simulate chain --seed 18446744073709551615 --runs 2", "a lower --seed"),
         ("simulate chain --html no/page.html", "no/page.html cannot be written"),
