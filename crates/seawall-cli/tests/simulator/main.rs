@@ -7,6 +7,7 @@ mod model;
 mod program;
 mod rates;
 mod refusals;
+mod sweep;
 mod targets;
 
 use std::{fs, ops::RangeInclusive, process::Command};

@@ -16,24 +16,16 @@ targets! {
     storm_never_ends_with_instant_retry_and_comes_in_waves_without_jitter: "storm",
     blip_costs_little_more_than_itself: "blip",
     outage_gets_few_hits_and_a_quick_return: "outage",
+    noise_loses_few_calls_and_causes_no_trip: "noise",
     backlog_drains_only_behind_a_breaker: "backlog",
     burst_is_covered_by_retries_without_a_trip: "burst",
     chain_of_five_stacks_makes_three_hits: "chain",
     slow_tool_does_not_starve_its_neighbour: "crm",
-    brownout_loses_fewer_calls_than_no_protection: "brownout",
+    brownout_loses_little_more_than_three_attempts_must: "brownout",
     flapping_dependency_causes_few_and_ever_longer_trips: "flap",
     hedging_cuts_the_tail_and_adds_nothing_to_an_outage: "tail",
     #[cfg_attr(debug_assertions, ignore = "seven million calls; use --release")]
     adaptive_limit_keeps_goodput_and_latency: "unbalanced",
-}
-
-/// Three attempts lose 0.8% of calls by chance alone, give or take 0.09%, so under any policy about
-/// one seed in 2,000 is past the target of 1.1%. Seed 19 is one, with 1.12%.
-#[test]
-fn noise_loses_few_calls_and_causes_no_trip_except_on_seed_19() {
-    for seeds in [1..=18, 20..=21] {
-        assert_holds(&Scenario::built_in("noise").unwrap(), seeds);
-    }
 }
 
 #[test]
