@@ -47,6 +47,16 @@ macro_rules! metrics {
 }
 
 metrics! {
+    /// Callers that go on until one call succeeds.
+    Callers: Count = "callers",
+    /// Those of them that had no success.
+    NeverThrough: Count = "callers never through",
+    /// The median time from such a caller's first call to its success.
+    ThroughP50: Seconds = "time to get through, p50",
+    /// Its 99th percentile.
+    ThroughP99: Seconds = "time to get through, p99",
+    /// Attempts that reached the dependency, for each such caller.
+    AttemptsPerCaller: Ratio = "attempts per caller",
     /// Calls that the clients made.
     Calls: Count = "calls",
     /// Attempts that reached the dependency.
@@ -59,6 +69,11 @@ metrics! {
     Lost: Count = "calls lost",
     /// The same, as a fraction of all calls.
     LostShare: Share = "share lost",
+    /// The calls lost at any time, less those that three attempts could not have saved, as a
+    /// fraction of the calls made during the faults. It is negative if calls outlasted a fault.
+    Avoidable: Share = "avoidable loss",
+    /// Attempts during the faults, for each call made during them.
+    FaultLoad: Ratio = "load during the fault",
     /// From the end of the last fault to the last lost call or, where callers go on until one call
     /// succeeds, to the last success.
     Back: Seconds = "time to recover",
@@ -86,6 +101,15 @@ metrics! {
 }
 
 impl Metric {
+    /// Whether it counts or times single calls.
+    pub(crate) fn is_about_calls(self) -> bool {
+        use Metric::*;
+        matches!(
+            self,
+            Calls | AttemptsPerCall | Lost | LostShare | Avoidable | FaultLoad | P50 | P99 | P999
+        )
+    }
+
     /// A value of this metric, for people to read.
     pub fn show(self, value: f64) -> String {
         match self.unit() {

@@ -65,12 +65,14 @@ impl Client {
 
     async fn call_in_turn(self, first: Duration, pause: Duration, until_success: bool) {
         sleep_until(self.world.start + first).await;
+        let began = self.world.now();
         while self.world.now() < self.world.case.duration {
             if let Some(call) = self.begin()
                 && call.await
                 && until_success
             {
-                return;
+                let took = (self.world.now() - began).as_millis() as u64;
+                return self.world.state().tally.time_to_get_through.saturating_record(took);
             }
             sleep(pause).await;
         }
@@ -79,8 +81,8 @@ impl Client {
     /// Starts a call, if there is room for it. The future says whether it succeeded.
     fn begin(&self) -> Option<impl Future<Output = bool> + use<>> {
         let (began, target) = (self.world.now(), self.target);
-        let has_room = self.world.state().tally.begin(target, began);
-        let (answer, world) = has_room.then(|| (self.link.send(), self.world.clone()))?;
+        let (request, has_room) = self.world.begin(target, began);
+        let (answer, world) = has_room.then(|| (self.link.send(request), self.world.clone()))?;
         Some(async move {
             let succeeded = answer.await.is_ok();
             let (now, tally) = (world.now(), &mut world.state().tally);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::Timeline;
+use super::{Request, Timeline, avoidable::chance_of_unavoidable_loss};
 use crate::{Case, scenario::MOST_OPEN_CALLS};
 
 /// Which dependency a call is for.
@@ -18,11 +18,23 @@ pub(super) enum Target {
 pub(super) struct Tally {
     pub(super) dependency: Calls,
     pub(super) neighbour: Calls,
+    /// How long each caller took to its first success, if it then stopped, in milliseconds.
+    pub(super) time_to_get_through: Histogram<u64>,
     pub(super) attempts: u64,
     pub(super) hits: u64,
     /// Successes before the scenario's duration was over.
     pub(super) successes_in_time: u64,
+    pub(super) during_faults: DuringFaults,
     pub(super) timeline: Timeline,
+}
+
+/// What began within the span of the faults.
+#[derive(Debug, Default)]
+pub(super) struct DuringFaults {
+    pub(super) calls: u64,
+    pub(super) attempts: u64,
+    /// How many of those calls are expected to be lost under any policy.
+    pub(super) unavoidable: f64,
 }
 
 /// The calls to one dependency.
@@ -38,20 +50,23 @@ pub(super) struct Calls {
 
 impl Tally {
     pub(super) fn new(case: &Case) -> Self {
+        let times = Histogram::new_with_max(case.horizon().as_millis() as u64, 3)
+            .expect("the horizon is above 2 ms");
         let calls = || Calls {
             started: 0,
             open: 0,
             last_lost: None,
             last_success: None,
-            latency: Histogram::new_with_max(case.horizon().as_millis() as u64, 3)
-                .expect("the horizon is above 2 ms"),
+            latency: times.clone(),
         };
         Self {
             dependency: calls(),
             neighbour: calls(),
+            time_to_get_through: times,
             attempts: 0,
             hits: 0,
             successes_in_time: 0,
+            during_faults: DuringFaults::default(),
             timeline: Timeline::new(case),
         }
     }
@@ -69,7 +84,17 @@ impl Tally {
 
     /// Counts a new call, and says whether it may go. One that may not is lost, as on a client that
     /// has run out of sockets.
-    pub(super) fn begin(&mut self, target: Target, now: Duration) -> bool {
+    pub(super) fn begin(
+        &mut self,
+        case: &Case,
+        target: Target,
+        request: Request,
+        now: Duration,
+    ) -> bool {
+        if target == Target::Dependency && case.fault_span.contains(&now) {
+            self.during_faults.calls += 1;
+            self.during_faults.unavoidable += chance_of_unavoidable_loss(case, request, now);
+        }
         let has_room = self.open_calls() < MOST_OPEN_CALLS;
         let calls = self.calls(target);
         calls.started += 1;
@@ -83,6 +108,7 @@ impl Tally {
 
     pub(super) fn attempt(&mut self, case: &Case, now: Duration) {
         self.attempts += 1;
+        self.during_faults.attempts += u64::from(case.fault_span.contains(&now));
         self.hits += u64::from(case.is_down(now));
         self.timeline.count(|timeline| &mut timeline.load, now);
     }
