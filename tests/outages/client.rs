@@ -113,7 +113,7 @@ impl Client {
 }
 
 /// An error, its source, and so on.
-pub fn causes(error: &BoxError) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+fn causes(error: &BoxError) -> impl Iterator<Item = &(dyn StdError + 'static)> {
     iter::successors(Some(&**error as &(dyn StdError + 'static)), |cause| (*cause).source())
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use futures_util::future::{join, join_all};
 use testbed::{ms, secs};
 use tokio::time::{Instant, sleep, sleep_until};
-use tower_seawall::BoxError;
+use tower_seawall::{BoxError, Error};
 
 use crate::{
-    client::{Client, Kind, Outcome, Stack, causes, losses, was_cut_off},
+    client::{Client, Kind, Outcome, Stack, losses, was_cut_off},
     server::Server,
 };
 
@@ -92,7 +92,12 @@ async fn restart_loses_no_unsent_post_and_runs_none_twice() {
 /// Its connect error may have come after a redirect, so only a POST that was held back is safe.
 #[tokio::test]
 async fn restart_loses_only_the_posts_that_were_handed_to_a_client_that_follows_redirects() {
-    assert_no_loss(Kind::Post, |error| causes(error).any(|it| it.is::<reqwest::Error>())).await;
+    let is_reqwests = |error: &BoxError| {
+        error
+            .downcast_ref::<Error>()
+            .is_some_and(|it| it.downcast_ref::<reqwest::Error>().is_some())
+    };
+    assert_no_loss(Kind::Post, is_reqwests).await;
 }
 
 #[tokio::test]
