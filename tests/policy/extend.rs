@@ -103,7 +103,7 @@ struct Ends(Arc<Mutex<Vec<(bool, Health)>>>);
 impl Gate for Ends {
     type Ticket = ();
 
-    fn admit(&self, _: &mut Timeline) -> Result<(), Error> {
+    fn admit(&self, _: &str, _: &mut Timeline) -> Result<(), Error> {
         Ok(())
     }
 
@@ -134,13 +134,14 @@ struct Shut;
 impl Gate for Shut {
     type Ticket = ();
 
-    fn admit(&self, _: &mut Timeline) -> Result<(), Error> {
+    fn admit(&self, _: &str, _: &mut Timeline) -> Result<(), Error> {
         Ok(())
     }
 
     fn poll_admitted(
         &self,
         (): &mut (),
+        _: &str,
         _: &mut Timeline,
         _: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {

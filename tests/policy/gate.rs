@@ -16,7 +16,7 @@ struct Maintenance(Arc<AtomicBool>);
 impl Gate for Maintenance {
     type Ticket = ();
 
-    fn admit(&self, _: &mut Timeline) -> Result<(), Error> {
+    fn admit(&self, _: &str, _: &mut Timeline) -> Result<(), Error> {
         if self.0.load(Relaxed) {
             Err(Error::refused("down for maintenance", None))
         } else {

@@ -4,7 +4,7 @@
 //! each copy of its two unequal halves stalls the processor.
 
 use std::{
-    ops::Add,
+    ops::{Add, Sub},
     sync::{
         OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -75,6 +75,15 @@ impl<T: Into<Span>> Add<T> for Moment {
     #[inline]
     fn add(self, span: T) -> Self {
         Self(self.0.saturating_add(span.into().0))
+    }
+}
+
+impl Sub<Span> for Moment {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, span: Span) -> Self {
+        Self(self.0.saturating_sub(span.0))
     }
 }
 

@@ -197,10 +197,10 @@ fn success_that_follows_a_failure_is_never_skipped() {
 fn budget_neither_loses_nor_invents_a_token() {
     explore(3, || {
         let budget = Budget::builder().tokens(2).per_success(1.0).per_second(0.0).build().unwrap();
-        assert!(budget.withdraw(Instant::now()));
+        assert!(budget.withdraw(1, Instant::now()));
         let shared = budget.clone();
         let done = together(3, move |number| {
-            if number == 0 { shared.reward() } else { shared.withdraw(Instant::now()) }
+            if number == 0 { shared.reward(false) } else { shared.withdraw(1, Instant::now()) }
         });
         let spent = done[1..].iter().filter(|paid| **paid).count();
         assert!(done[0] && spent >= 1);

@@ -96,6 +96,7 @@ mod on_error;
 mod plumbing;
 mod protect;
 mod setting;
+mod strain;
 mod tool_unavailable;
 mod verdict;
 #[cfg(feature = "config")]

@@ -18,12 +18,13 @@ macro_rules! forward_gate {
         fn poll_admitted(
             &self,
             ticket: &mut Self::Ticket,
+            path: &str,
             timeline: &mut Timeline,
             cx: &mut Context<'_>,
         ) -> Poll<Result<(), Error>> {
             let ($gate, $ticket) = (self, ticket);
             let Some((gate, ticket)) = $inner else { return Poll::Ready(Ok(())) };
-            gate.poll_admitted(ticket, timeline, cx)
+            gate.poll_admitted(ticket, path, timeline, cx)
         }
 
         #[inline(always)]
@@ -86,7 +87,7 @@ pub(crate) use forward_gate;
 impl Gate for Infallible {
     type Ticket = Self;
 
-    fn admit(&self, _: &mut Timeline) -> Result<Self, Error> {
+    fn admit(&self, _: &str, _: &mut Timeline) -> Result<Self, Error> {
         match *self {}
     }
 }
@@ -96,8 +97,8 @@ impl<G: Gate + ?Sized> Gate for Option<&G> {
     type Ticket = Option<G::Ticket>;
 
     #[inline(always)]
-    fn admit(&self, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
-        self.map(|gate| gate.admit(timeline)).transpose()
+    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
+        self.map(|gate| gate.admit(path, timeline)).transpose()
     }
 
     forward_gate!(|gate, ticket| gate.zip(ticket.as_mut()), gate.zip(ticket.as_ref()));
@@ -108,23 +109,24 @@ impl<A: Gate, B: Gate> Gate for (A, B) {
     type Ticket = (Option<A::Ticket>, Option<B::Ticket>);
 
     #[inline(always)]
-    fn admit(&self, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
-        Ok((Some(self.0.admit(timeline)?), None))
+    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
+        Ok((Some(self.0.admit(path, timeline)?), None))
     }
 
     #[inline(always)]
     fn poll_admitted(
         &self,
         (first, second): &mut Self::Ticket,
+        path: &str,
         timeline: &mut Timeline,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
         if second.is_none() {
-            ready!(Some(&self.0).poll_admitted(first, timeline, cx))?;
+            ready!(Some(&self.0).poll_admitted(first, path, timeline, cx))?;
             // An assignment would drop the `None` in place. See `ByValue`.
-            std::mem::forget(second.replace(self.1.admit(timeline)?));
+            std::mem::forget(second.replace(self.1.admit(path, timeline)?));
         }
-        Some(&self.1).poll_admitted(second, timeline, cx)
+        Some(&self.1).poll_admitted(second, path, timeline, cx)
     }
 
     #[inline(always)]
@@ -192,8 +194,8 @@ impl AnyGate {
 impl Gate for AnyGate {
     type Ticket = AnyTicket;
 
-    fn admit(&self, timeline: &mut Timeline) -> Result<AnyTicket, Error> {
-        self.0.admit(timeline)
+    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<AnyTicket, Error> {
+        self.0.admit(path, timeline)
     }
 
     forward_gate!(|gate, ticket| Some((&gate.0, ticket)), Some((&gate.0, ticket)));
@@ -204,8 +206,8 @@ struct BoxTicket<G>(G);
 impl<G: Gate> Gate for BoxTicket<G> {
     type Ticket = AnyTicket;
 
-    fn admit(&self, timeline: &mut Timeline) -> Result<AnyTicket, Error> {
-        Ok(Box::new(self.0.admit(timeline)?))
+    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<AnyTicket, Error> {
+        Ok(Box::new(self.0.admit(path, timeline)?))
     }
 
     forward_gate!(

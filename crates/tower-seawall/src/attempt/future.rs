@@ -121,7 +121,7 @@ where
         S: Clone,
     {
         let mut gate = ByValue::new(gate);
-        match gate.get().admit(&mut timeline).map(ByValue::new) {
+        match gate.get().admit(path_of(&request, protocol), &mut timeline).map(ByValue::new) {
             Ok(ticket) => {
                 let permit =
                     Permit::new(Some(gate.into_inner()), Some(ticket.into_inner()), timeline);
@@ -144,7 +144,7 @@ where
     {
         let mut permit = ByValue::new(permit);
         let cx = &mut Context::from_waker(Waker::noop());
-        match permit.get().poll_admitted(cx) {
+        match permit.get().poll_admitted(path_of(&request, protocol), cx) {
             Poll::Ready(Ok(())) => {}
             Poll::Ready(Err(error)) => {
                 return Self::refused_by(permit.into_inner().cancel(), error);
@@ -245,9 +245,9 @@ where
     ) -> Result<(), Error> {
         let this = self.project();
         let (mut state, permit) = (this.state, this.permit);
-        let service = match state.as_mut().project() {
+        let (service, request) = match state.as_mut().project() {
             Projection::Running(_) => return Ok(()),
-            Projection::Waiting(service, _) => service,
+            Projection::Waiting(service, request) => (service, request),
             _ => {
                 permit.timeline.progress.report();
                 let Owned::Refused(error) = state.project_replace(State::Done) else {
@@ -258,7 +258,7 @@ where
         };
         if permit.timeline.progress == Progress::Queued {
             permit.timeline.restart();
-            let admitted = permit.poll_admitted(cx);
+            let admitted = permit.poll_admitted(path_of(request, protocol), cx);
             Progress::Queued.report();
             if admitted?.is_pending() {
                 return Ok(());
@@ -284,6 +284,11 @@ where
         permit.advance(Self::progress_inside());
         Ok(())
     }
+}
+
+#[inline(always)]
+pub(crate) fn path_of<'a, Req>(request: &'a Req, protocol: &impl Inspect<Req>) -> &'a str {
+    protocol.route(request).map_or("", |(_, path)| path)
 }
 
 /// Writes the whole-call deadline into the request, if there is one. Says whether any time is left.

@@ -18,8 +18,9 @@ pub trait Gate {
     /// What the gate remembers of one attempt.
     type Ticket: Send + Sync + Unpin + 'static;
 
-    /// Takes the attempt, or refuses it with [`Error::refused`].
-    fn admit(&self, timeline: &mut Timeline) -> Result<Self::Ticket, Error>;
+    /// Takes the attempt, or refuses it with [`Error::refused`]. `path` is the request's, and is
+    /// empty if its protocol has none.
+    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Self::Ticket, Error>;
 
     /// Is ready once the attempt may go, or must be refused after all.
     ///
@@ -28,6 +29,7 @@ pub trait Gate {
     fn poll_admitted(
         &self,
         ticket: &mut Self::Ticket,
+        path: &str,
         timeline: &mut Timeline,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {

@@ -9,7 +9,7 @@ use pin_project::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Attempt, Gate, Permit, Timeline};
+use super::{Attempt, Gate, Permit, Timeline, path_of};
 use crate::{
     BoxError, Error, Verdict,
     plumbing::{inner_accessors, opaque_debug},
@@ -73,7 +73,7 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let Self { inner, protocol, gate } = self;
         let mut timeline = Timeline::of(&request, protocol);
-        let attempt = match gate.admit(&mut timeline) {
+        let attempt = match gate.admit(path_of(&request, protocol), &mut timeline) {
             Ok(ticket) => Attempt::start(
                 inner,
                 request,

@@ -13,7 +13,7 @@
 //! impl Gate for Maintenance {
 //!     type Ticket = ();
 //!
-//!     fn admit(&self, _: &mut Timeline) -> Result<(), Error> {
+//!     fn admit(&self, _: &str, _: &mut Timeline) -> Result<(), Error> {
 //!         if self.0.load(Relaxed) { Err(Error::refused("down for maintenance", None)) } else { Ok(()) }
 //!     }
 //! }
@@ -37,7 +37,7 @@ mod timeline;
 
 pub(crate) use self::{
     combine::{AnyGate, forward_gate},
-    future::{Attempt, Ungated},
+    future::{Attempt, Ungated, path_of},
     proof::{ServiceType, judge},
 };
 pub use self::{

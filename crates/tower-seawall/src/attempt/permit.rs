@@ -3,16 +3,20 @@
 use std::{
     mem,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use super::{End, Gate, Head, Timeline, gate::show_head};
 use crate::{
-    Error, Health, Verdict,
+    Error, ErrorKind, Health, Verdict,
     clock::Moment,
-    context::{self, Deadlines, Origin, Progress},
+    context::{self, Blame, Deadlines, Progress},
     plumbing::opaque_debug,
     protocol::{Classify, Hold},
 };
+
+/// Proxies and deploys end long streams as a matter of routine. One that had served this long has not failed.
+const LONG_SERVICE: Duration = Duration::from_secs(10);
 
 /// An attempt's [`Hold`] on its gate. The gate hears the end once, even if the call is dropped or
 /// panics.
@@ -52,17 +56,21 @@ impl<G: Gate> Permit<G> {
 
     #[inline(always)]
     pub(super) fn deadlines(&self) -> Deadlines {
-        let call = Deadlines::for_call(self.timeline.deadline);
+        let call = self.timeline.deadlines();
         match (&self.gate, &self.ticket) {
-            (Some(gate), Some(ticket)) => gate.deadlines(ticket, &self.timeline).and(call),
+            (Some(gate), Some(ticket)) => call.and(gate.deadlines(ticket, &self.timeline)),
             _ => call,
         }
     }
 
     #[inline(always)]
-    pub(super) fn poll_admitted(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    pub(super) fn poll_admitted(
+        &mut self,
+        path: &str,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
         let Some((gate, ticket, timeline)) = self.held() else { return Poll::Ready(Ok(())) };
-        gate.poll_admitted(ticket, timeline, cx)
+        gate.poll_admitted(ticket, path, timeline, cx)
     }
 
     #[inline(always)]
@@ -113,28 +121,28 @@ impl<G: Gate> Permit<G> {
         }
     }
 
-    /// Running to our own limit is the dependency's fault. Whatever happens at a remote caller's
-    /// deadline is not, even if the next service reports it as a 504.
+    /// Running out of time is the dependency's fault only if it had a fair share of our own limit.
+    /// Otherwise nothing that happens at the deadline is, even if the next service reports a 504.
     #[inline]
     fn blame(&self, health: Health) -> Health {
-        let has_remote = || !self.deadlines().and(Deadlines::current()).remote.is_never();
         match health {
-            Health::Cancelled if self.ran_out() == Some(Origin::Local) => Health::Failure,
-            Health::Failure if has_remote() && self.ran_out() == Some(Origin::Remote) => {
-                Health::Cancelled
-            }
-            _ => health,
+            Health::Success | Health::Neutral => health,
+            Health::Failure | Health::Cancelled => match self.ran_out() {
+                Some(Blame::Dependency) => Health::Failure,
+                Some(Blame::Caller) => Health::Cancelled,
+                None => health,
+            },
         }
     }
 
     #[cold]
-    fn ran_out(&self) -> Option<Origin> {
-        self.deadlines().and(Deadlines::current()).ran_out()
+    fn ran_out(&self) -> Option<Blame> {
+        self.deadlines().and(Deadlines::current()).ran_out(self.timeline.start)
     }
 
     /// Ends the ticket now, if the gate has yet to hear the end.
     #[inline]
-    pub(crate) fn finish(&mut self, health: Health, status: Option<u16>) {
+    fn finish(&mut self, health: Health, status: Option<u16>) {
         let end = End { health: self.blame(health), status };
         if let Some((gate, ticket, timeline)) = self.held() {
             gate.end(ticket, timeline, end);
@@ -174,6 +182,7 @@ impl<G: Gate + Send + Sync + Unpin + 'static> Hold for Permit<G> {
                 return frame.map(Ok);
             }
         }
+        self.timeline.latency();
         self.poll_cancel(cx).map(Err)
     }
 
@@ -183,8 +192,11 @@ impl<G: Gate + Send + Sync + Unpin + 'static> Hold for Permit<G> {
     }
 
     #[inline]
-    fn end(&mut self, health: Health, status: Option<u16>) {
-        self.finish(health, status);
+    fn end(&mut self, health: Health, status: Option<u16>, error: Option<&Error>) {
+        let is_routine = health == Health::Failure
+            && error.is_none_or(|error| error.kind() != ErrorKind::Timeout)
+            && self.timeline.time_in_body() >= LONG_SERVICE;
+        self.finish(if is_routine { Health::Neutral } else { health }, status);
     }
 }
 

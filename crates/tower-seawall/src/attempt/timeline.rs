@@ -11,9 +11,11 @@ use crate::{
 /// One attempt's timeline, which all its gates read. The clock is read only for a gate that asks.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeline {
+    /// When the call began, if it has a time limit.
+    pub(crate) began: Moment,
     /// When it last left a queue of ours, or `NEVER` if no gate is timing it.
-    start: Moment,
-    head: Moment,
+    pub(crate) start: Moment,
+    pub(crate) head: Moment,
     /// The whole-call deadline, which a wait eats into.
     pub(crate) deadline: Moment,
     /// A policy's limit on all the attempts of this call.
@@ -26,7 +28,14 @@ impl Timeline {
 
     #[inline]
     pub(crate) const fn new(start: Moment, deadline: Moment, total: Moment) -> Self {
-        Self { start, head: Moment::NEVER, deadline, total, progress: Progress::Queued }
+        Self {
+            began: start,
+            start,
+            head: Moment::NEVER,
+            deadline,
+            total,
+            progress: Progress::Queued,
+        }
     }
 
     /// With the deadline that the request states for itself, such as in `grpc-timeout`.
@@ -44,7 +53,8 @@ impl Timeline {
     #[inline]
     pub(crate) fn limit(&mut self, limit: Option<Duration>) {
         if let Some(limit) = limit {
-            self.deadline = self.deadline.min(self.start() + limit);
+            self.began = self.start();
+            self.deadline = self.deadline.min(self.began + limit);
         }
     }
 
@@ -61,6 +71,17 @@ impl Timeline {
             self.start = Moment::now();
         }
         self.start
+    }
+
+    #[inline]
+    pub(crate) fn started_at(self, start: Moment) -> Self {
+        Self { start, ..self }
+    }
+
+    /// The whole-call deadline.
+    #[inline]
+    pub(crate) fn deadlines(&self) -> Deadlines {
+        Deadlines { began: self.began, ..Deadlines::for_call(self.deadline) }
     }
 
     /// No attempt waits, or starts, past this.
@@ -83,6 +104,11 @@ impl Timeline {
             self.head = Moment::now();
         }
         self.head.since(self.start)
+    }
+
+    /// How long the body has been arriving, counted from the first [`latency`](Self::latency).
+    pub(super) fn time_in_body(&self) -> Duration {
+        Moment::now().since(self.head)
     }
 
     /// Whether the service has been given the request.

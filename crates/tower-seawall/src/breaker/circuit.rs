@@ -1,16 +1,16 @@
 //! The state machine, shared between threads.
 
-use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
+use std::{mem, sync::Arc};
 
 use tokio::time::Instant;
 
 use super::{
     State, StateChange,
-    machine::{Machine, Ticket, Transition},
+    machine::{Admission, Machine, Rejection, Transition},
 };
 use crate::{
-    Error, ErrorKind, Health,
-    context::Signal,
+    Error, ErrorKind,
+    context::Signals,
     event::{Event, Publisher, Reporter},
     plumbing::{
         Mutex, MutexGuard,
@@ -36,35 +36,40 @@ pub(super) struct Circuit {
 #[derive(Debug)]
 struct Locked {
     machine: Machine,
-    /// Transitions wait here, and one thread at a time announces them with the lock released. That
-    /// keeps them in order, even when a listener itself changes the state.
-    unannounced: VecDeque<Transition>,
+    /// One thread at a time announces the machine's transitions, with the lock released. That keeps
+    /// them in order, even when a listener itself changes the state.
     announcing: bool,
 }
 
-/// The machine's generation, above three flags.
-#[derive(Clone, Copy)]
-struct Summary(u64);
+/// The machine's generation, above some flags.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Summary(u64);
 
 impl Summary {
-    const CLOSED: u64 = 1;
-    const IGNORES_SUCCESS: u64 = 2;
-    const TIMES_CALLS: u64 = 4;
+    pub(super) const CLOSED: u64 = 1;
+    pub(super) const IGNORES_SUCCESS: u64 = 2;
+    pub(super) const TIMES_ALL: u64 = 4;
     const FLAG_BITS: u32 = 3;
 
     fn of(machine: &Machine) -> Self {
         let flag = |flag, set| if set { flag } else { 0 };
+        let times_all = machine.latency.wants_all() || machine.settings.trip.slow_limit().is_some();
         Self(
             machine.generation << Self::FLAG_BITS
-                | flag(Self::CLOSED, machine.state() == State::Closed)
+                | flag(Self::CLOSED, machine.state == State::Closed)
                 | flag(Self::IGNORES_SUCCESS, machine.ignores_success())
-                | flag(Self::TIMES_CALLS, machine.settings.trip.slow_limit().is_some()),
+                | flag(Self::TIMES_ALL, times_all),
         )
     }
 
     #[inline]
-    fn has(self, flag: u64) -> bool {
+    pub(super) fn has(self, flag: u64) -> bool {
         self.0 & flag != 0
+    }
+
+    #[inline]
+    pub(super) fn generation(self) -> u64 {
+        self.0 >> Self::FLAG_BITS
     }
 }
 
@@ -73,7 +78,7 @@ impl Circuit {
         reporter.set_name(name);
         Self {
             summary: AtomicU64::new(Summary::of(&machine).0),
-            locked: Mutex::new(Locked { machine, unannounced: VecDeque::new(), announcing: false }),
+            locked: Mutex::new(Locked { machine, announcing: false }),
             name: reporter.name().expect("it was just set").clone(),
             reporter,
             changes: Publisher::new(BACKLOG),
@@ -81,98 +86,67 @@ impl Circuit {
     }
 
     #[inline]
-    fn summary(&self) -> Summary {
+    pub(super) fn summary(&self) -> Summary {
         Summary(self.summary.load(Relaxed))
     }
 
-    /// Whether some rule needs to know how long calls take.
-    #[inline]
-    pub(super) fn times_calls(&self) -> bool {
-        self.summary().has(Summary::TIMES_CALLS)
-    }
-
-    #[inline]
-    pub(super) fn admit(&self) -> Result<Ticket, Error> {
-        let summary = self.summary();
-        if summary.has(Summary::CLOSED) {
-            return Ok(Ticket { generation: summary.0 >> Summary::FLAG_BITS, probe: None });
-        }
-        self.admit_while_open()
-    }
-
     #[cold]
-    fn admit_while_open(&self) -> Result<Ticket, Error> {
-        match self.read(|machine, now| (machine.admit(now), machine.settings.dry_run)) {
-            (Ok(ticket), _) => Ok(ticket),
-            (Err(_), true) => Ok(Ticket::VOID),
-            (Err(wait), false) => {
-                let mut rejection = Error::rejection(ErrorKind::CircuitOpen, wait);
+    pub(super) fn admit_while_open(&self, path: &str) -> Result<Admission, Error> {
+        // A call that waits is one rejection, however often it asks.
+        let is_new = !Signals::is_asking_again();
+        match self.step(|machine, now| (machine.admit(path, is_new, now), machine.settings.dry_run))
+        {
+            (Ok(admission), _) => Ok(admission),
+            (Err(_), true) => Ok(Admission::Ordinary(0)),
+            (Err(Rejection { retry_after, wait_until }), false) => {
+                let mut rejection = Error::rejection(ErrorKind::CircuitOpen, retry_after);
                 rejection.give_up();
-                Signal::GaveUp.raise();
-                Err(self.reporter.reject(rejection))
+                wait_until.into_iter().for_each(|until| rejection.set_wait_until(until.into()));
+                rejection.name_after(Some(&self.name));
+                Err(if is_new { self.reporter.reject(rejection) } else { rejection })
             }
         }
     }
 
-    #[inline]
-    pub(super) fn record(&self, ticket: Ticket, health: Health, latency: Duration) {
-        if health != Health::Success || !self.summary().has(Summary::IGNORES_SUCCESS) {
-            self.change(|machine, now| machine.record(ticket, health, latency, now));
-        }
-    }
-
-    /// Takes a step that cannot change the state.
-    pub(super) fn read<T>(&self, step: impl FnOnce(&mut Machine, Instant) -> T) -> T {
-        self.step(|machine, now| (step(machine, now), None))
-    }
-
-    /// Takes a step that may change the state.
-    pub(super) fn change(&self, step: impl FnOnce(&mut Machine, Instant) -> Option<Transition>) {
-        self.step(|machine, now| ((), step(machine, now)));
-    }
-
-    /// Takes a step for a caller that holds a lock, under which no listener may run. The next ordinary
-    /// step announces what this one changed.
-    pub(super) fn quietly<T>(
-        &self,
-        step: impl FnOnce(&mut Machine, Instant) -> (T, Option<Transition>),
-    ) -> T {
-        self.step_locked(&mut lock(&self.locked), step)
-    }
-
     #[inline(never)]
-    fn step<T>(&self, step: impl FnOnce(&mut Machine, Instant) -> (T, Option<Transition>)) -> T {
+    pub(super) fn step<T>(&self, step: impl FnOnce(&mut Machine, Instant) -> T) -> T {
         let mut locked = lock(&self.locked);
-        let result = self.step_locked(&mut locked, step);
-        if !locked.unannounced.is_empty() {
+        let result = self.step_locked(&mut locked.machine, step);
+        if !locked.machine.transitions.is_empty() {
             self.announce(locked);
         }
         result
     }
 
+    /// Takes a step for a caller that holds a lock, under which no listener may run. The next ordinary
+    /// step announces what this one changed.
+    pub(super) fn quietly<T>(&self, step: impl FnOnce(&mut Machine, Instant) -> T) -> T {
+        self.step_locked(&mut lock(&self.locked).machine, step)
+    }
+
     #[inline]
     fn step_locked<T>(
         &self,
-        locked: &mut Locked,
-        step: impl FnOnce(&mut Machine, Instant) -> (T, Option<Transition>),
+        machine: &mut Machine,
+        step: impl FnOnce(&mut Machine, Instant) -> T,
     ) -> T {
         let now = Instant::now();
-        let cooled = locked.machine.advance(now);
-        let (result, stepped) = step(&mut locked.machine, now);
-        self.summary.store(Summary::of(&locked.machine).0, Relaxed);
-        locked.unannounced.extend(cooled.into_iter().chain(stepped));
+        machine.advance(now);
+        let result = step(machine, now);
+        self.summary.store(Summary::of(machine).0, Relaxed);
         result
     }
 
     fn announce<'a>(&'a self, mut locked: MutexGuard<'a, Locked>) {
-        let excess = locked.unannounced.len().saturating_sub(BACKLOG);
-        locked.unannounced.drain(..excess);
+        let waiting = &mut locked.machine.transitions;
+        waiting.drain(..waiting.len().saturating_sub(BACKLOG));
         if mem::replace(&mut locked.announcing, true) {
             return;
         }
-        while let Some(Transition { from, to, reason, time }) = locked.unannounced.pop_front() {
+        while let Some(transition) = locked.machine.transitions.pop_front() {
             drop(locked);
-            let change = StateChange { name: self.name.clone(), from, to, reason, time };
+            let Transition { from, to, reason, prefix, time } = transition;
+            let change = StateChange { name: self.name.clone(), from, to, reason, prefix, time };
             self.changes.publish(|| change.clone());
             self.reporter.report(&Event::StateChanged(change));
             locked = lock(&self.locked);

@@ -8,17 +8,22 @@ use tokio::time::Instant;
 use crate::{
     plumbing::scale,
     setting::{Checked, require, require_factor, require_time},
+    strain::RESTART_TIME,
 };
 
-pub(super) const SHORTEST: Duration = Duration::from_millis(250);
+pub(super) const SHORTEST: Duration = Duration::from_millis(50);
+pub(super) const FIRST: Duration = Duration::from_millis(250);
+const FOR_FEW_CALLS: Duration = Duration::from_secs(3);
 pub(super) const LONGEST: Duration = Duration::from_secs(30);
+/// The default cooldown ends early once it has cost this many rejections.
+pub(super) const REJECTIONS: u32 = 40;
 
 /// How long an open breaker rejects calls before it sends a probe.
 ///
-/// The default is a tenth of the outage's age, from 250 ms to 30 s, with jitter: a blip costs little
-/// more than itself, and a long outage gets few probes. A trip after only a few successes is a
-/// relapse: it continues the same outage, and each relapse waits about twice as long as the one
-/// before, up to a third of the outage's age. A `Duration` converts to a fixed cooldown.
+/// The default is a tenth of the outage's age or 40 rejections, whichever comes first, from 50 ms to
+/// 30 s, with jitter. So a blip costs little more than itself, and a long outage gets few probes. A
+/// trip soon after closing is a relapse, and each relapse waits about twice as long as the one before,
+/// up to a third of the outage's age. A `Duration` converts to a fixed cooldown.
 ///
 /// ```
 /// use std::time::Duration;
@@ -36,19 +41,26 @@ pub(super) struct Growth {
     pub(super) max: Duration,
 }
 
-/// One spell of trouble, which may take several trips to end.
+/// What a cooldown's length depends on. It outlasts a relapse.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Outage {
+pub(super) struct History {
     pub(super) began: Instant,
+    /// How long it took to gather the failures for the first trip.
+    time_to_trip: Duration,
     /// Probes that have failed since the last trip.
     pub(super) failed_probes: u32,
-    /// The cooldown that followed the last trip.
-    pub(super) last_trip_cooldown: Duration,
+    /// The least cooldown that followed the last trip, or zero before the first.
+    last_trip_cooldown: Duration,
 }
 
-impl Outage {
-    pub(super) fn new(began: Instant) -> Self {
-        Self { began, failed_probes: 0, last_trip_cooldown: Duration::ZERO }
+impl History {
+    pub(super) fn new(began: Instant, tripped: Instant) -> Self {
+        Self {
+            began,
+            time_to_trip: tripped - began,
+            failed_probes: 0,
+            last_trip_cooldown: Duration::ZERO,
+        }
     }
 }
 
@@ -63,23 +75,37 @@ impl Cooldown {
         Self(Some(Growth { base, factor, max }))
     }
 
-    pub(super) fn length(self, outage: Outage, now: Instant, random: &mut impl Rng) -> Duration {
-        match self.0 {
-            Some(Growth { base, factor, max }) => {
-                scale(base, factor.powf(outage.failed_probes.into())).clamp(base, max)
-            }
-            None => {
-                let age = now.saturating_duration_since(outage.began);
-                // A failed probe costs the dependency one attempt. A relapse costs it the full load.
-                let relapse = match outage.failed_probes {
-                    0 => outage.last_trip_cooldown.saturating_mul(2).min(age / 3),
-                    _ => Duration::ZERO,
-                };
-                let longest =
-                    scale(age / 10, 1.1).max(relapse).clamp(scale(SHORTEST, 1.2), LONGEST);
-                random.random_range(scale(longest, 1.0 / 1.2).max(SHORTEST)..=longest)
-            }
+    /// The next cooldown, if it costs many rejections and if it costs few.
+    pub(super) fn next(
+        self,
+        history: &mut History,
+        probe_took: Duration,
+        now: Instant,
+        random: &mut impl Rng,
+    ) -> (Duration, Duration) {
+        if let Some(Growth { base, factor, max }) = self.0 {
+            let length = scale(base, factor.powf(history.failed_probes.into())).clamp(base, max);
+            return (length, length);
         }
+        let age = now.saturating_duration_since(history.began);
+        let mut jittered = |length: Duration| {
+            let longest = scale(length, 1.1).clamp(scale(SHORTEST, 1.2), LONGEST);
+            random.random_range(scale(longest, 1.0 / 1.2).max(SHORTEST)..=longest)
+        };
+        // Calls come about as slowly as they did before the trip, and so few are at stake.
+        let for_few_calls = (2 * history.time_to_trip).min(FOR_FEW_CALLS);
+        let most =
+            if age < RESTART_TIME { FIRST } else { (age / 20).max(for_few_calls).max(FIRST) };
+        let (mut least, most) = (jittered(SHORTEST), jittered(most));
+        // A failed probe costs the dependency one attempt. A relapse costs it the full load.
+        if history.failed_probes == 0 {
+            if !history.last_trip_cooldown.is_zero() {
+                least =
+                    jittered(history.last_trip_cooldown.saturating_mul(2).clamp(age / 10, age / 3));
+            }
+            history.last_trip_cooldown = least;
+        }
+        (least, most.saturating_sub(probe_took).max(least))
     }
 
     pub(super) fn longest(self) -> Duration {

@@ -4,14 +4,17 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{trip::Rule, window::Mean};
+use super::{streak::Streak, trip::Rule, window::Mean};
 
 /// An outcome that says something about the dependency.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Sample {
+pub(super) struct Sample<'a> {
     pub(super) failed: bool,
-    /// The time to the response's head. It is zero unless a rule needs it.
+    /// The time to the response's head. It is zero unless the attempt was timed.
     pub(super) latency: Duration,
+    pub(super) path: &'a str,
+    /// Whether that is well above the usual latency.
+    pub(super) was_slow: bool,
 }
 
 /// A rule and its memory.
@@ -23,8 +26,8 @@ pub(super) struct Counter {
 
 #[derive(Debug)]
 enum Memory {
-    Bucket(Option<Bucket>),
-    Streak(usize),
+    Streak(Streak),
+    InARow(usize),
     Failures(VecDeque<Instant>),
     Mean(Box<Mean>),
 }
@@ -32,19 +35,20 @@ enum Memory {
 impl Counter {
     pub(super) fn new(rule: Rule) -> Self {
         let memory = match rule {
-            Rule::Density => Memory::Bucket(None),
-            Rule::Consecutive(_) => Memory::Streak(0),
+            Rule::Density => Memory::Streak(Streak::default()),
+            Rule::Consecutive(_) => Memory::InARow(0),
             Rule::Count { .. } => Memory::Failures(VecDeque::new()),
             _ => Memory::Mean(Box::default()),
         };
         Self { rule, memory }
     }
 
-    /// Counts an outcome, and says whether the rule is now met.
-    pub(super) fn add(&mut self, Sample { failed, latency }: Sample, now: Instant) -> bool {
-        match (self.rule, &mut self.memory) {
-            (Rule::Density, Memory::Bucket(bucket)) => Bucket::add(bucket, failed, now),
-            (Rule::Consecutive(limit), Memory::Streak(streak)) => {
+    /// Counts an outcome. If the rule is now met, says since when which prefix has been failing.
+    pub(super) fn add(&mut self, sample: Sample<'_>, now: Instant) -> Option<(Instant, &str)> {
+        let Sample { failed, latency, .. } = sample;
+        let is_met = match (self.rule, &mut self.memory) {
+            (_, Memory::Streak(streak)) => return streak.add(sample, now),
+            (Rule::Consecutive(limit), Memory::InARow(streak)) => {
                 *streak = if failed { *streak + 1 } else { 0 };
                 *streak >= limit
             }
@@ -68,48 +72,23 @@ impl Counter {
                 .add(latency.as_nanos(), window, now)
                 .is_some_and(|mean| mean > over.as_nanos() as f64),
             _ => unreachable!("a counter's memory is made for its rule"),
+        };
+        is_met.then_some((now, ""))
+    }
+
+    /// Forgets what led to a trip. The default rule has spent that already, and keeps its odds.
+    pub(super) fn restart(&mut self) {
+        match &mut self.memory {
+            Memory::Streak(streak) => streak.succeed(),
+            _ => *self = Self::new(self.rule),
         }
     }
 
     /// Whether a success would change nothing, so that it need not be counted at all.
     pub(super) fn ignores_success(&self) -> bool {
-        matches!(self.memory, Memory::Bucket(None) | Memory::Streak(0) | Memory::Failures(_))
-    }
-}
-
-/// The default rule's faults. An empty bucket is `None`.
-#[derive(Debug)]
-pub(super) struct Bucket {
-    faults: u32,
-    /// When it was last empty.
-    since: Instant,
-    leaked: Instant,
-}
-
-impl Bucket {
-    pub(super) const TRIPS_AT: u32 = 12;
-    /// So it fills only while over two thirds of attempts fail. Below that, an open breaker would
-    /// lose more calls than the dependency does.
-    pub(super) const SUCCESS_DRAINS: u32 = 2;
-    /// One reset connection fails every call on it at once, and is no outage.
-    pub(super) const MUST_LAST: Duration = Duration::from_millis(100);
-    const LEAK_EVERY: Duration = Duration::from_secs(30);
-
-    fn add(slot: &mut Option<Self>, failed: bool, now: Instant) -> bool {
-        if let Some(bucket) = slot {
-            let leaks = now
-                .saturating_duration_since(bucket.leaked)
-                .div_duration_f64(Self::LEAK_EVERY) as u32;
-            bucket.leaked += Self::LEAK_EVERY * leaks;
-            let drained = if failed { 0 } else { Self::SUCCESS_DRAINS };
-            bucket.faults = bucket.faults.saturating_sub(leaks.saturating_add(drained));
-        }
-        slot.take_if(|bucket| bucket.faults == 0);
-        failed && {
-            let bucket = slot.get_or_insert(Self { faults: 0, since: now, leaked: now });
-            bucket.faults = Self::TRIPS_AT.min(bucket.faults + 1);
-            bucket.faults == Self::TRIPS_AT
-                && now.saturating_duration_since(bucket.since) >= Self::MUST_LAST
+        match &self.memory {
+            Memory::Streak(streak) => streak.ignores_success(),
+            memory => matches!(memory, Memory::InARow(0) | Memory::Failures(_)),
         }
     }
 }

@@ -1,13 +1,16 @@
 //! A breaker's settings in plain words.
 
 use super::{
-    cooldown::{Cooldown, Growth, LONGEST, SHORTEST},
-    counter::Bucket,
-    machine::Settings,
+    cooldown::{Cooldown, Growth, LONGEST, REJECTIONS, SHORTEST},
+    settings::Settings,
+    streak::FAILURES,
     trip::Rule,
     window::{Span, Window},
 };
-use crate::words::{Percent, Time, count};
+use crate::{
+    strain::MUST_LAST,
+    words::{Percent, Time, count},
+};
 
 impl Settings {
     /// When it trips. `unit` is what it counts: an attempt, or a call.
@@ -44,10 +47,10 @@ impl Rule {
         let failed = |failures| count(failures, &format!("failed {unit}"));
         match *self {
             Self::Density => format!(
-                "after {} that span {} or more, where each success cancels {} of them",
-                failed(Bucket::TRIPS_AT as usize),
-                Time(Bucket::MUST_LAST),
-                Bucket::SUCCESS_DRAINS,
+                "after {} in a row that span {}, or more of them if failures have been common, and \
+                 only for the path prefix that they share",
+                failed(FAILURES as usize),
+                Time(MUST_LAST),
             ),
             Self::Consecutive(failures) => format!("after {} in a row", failed(failures)),
             Self::Count { failures, within } => {
@@ -83,7 +86,8 @@ impl Cooldown {
     fn describe(self) -> String {
         match self.0 {
             None => format!(
-                "for a tenth of the outage's age, from {} to {}, and longer after each relapse",
+                "for a tenth of the outage's age or {REJECTIONS} rejections, from {} to {}, and \
+                 longer after each relapse",
                 Time(SHORTEST),
                 Time(LONGEST)
             ),

@@ -1,12 +1,15 @@
 //! The breaker as a gate.
 
-use std::time::Duration;
-
-use super::{circuit::Circuit, machine::Ticket};
+use super::{
+    circuit::{Circuit, Summary},
+    machine::Admission,
+    path::shortened,
+};
 use crate::{
-    Error, Gate, OnError,
+    Error, Gate, Health, OnError,
     attempt::{End, Gated, Head, Timeline},
-    plumbing::Shared,
+    context::{self, Deadlines},
+    plumbing::{PooledText, Shared},
 };
 
 /// The service of a [`CircuitBreakerLayer`](super::CircuitBreakerLayer).
@@ -16,16 +19,38 @@ pub type CircuitBreaker<S, P = OnError> = Gated<S, P, BreakerGate>;
 #[derive(Clone, Debug)]
 pub struct BreakerGate(pub(super) Shared<Circuit>);
 
+/// What a breaker remembers of one attempt.
+#[derive(Debug)]
+pub struct Ticket {
+    /// The admission's number above two flags, since every attempt's future holds it.
+    packed: u64,
+    path: PooledText,
+}
+
+const IS_TIMED: u64 = 1;
+const IS_PROBE: u64 = 2;
+const FLAG_BITS: u32 = 2;
+
 impl Gate for BreakerGate {
     type Ticket = Ticket;
 
     #[inline(always)]
-    fn admit(&self, timeline: &mut Timeline) -> Result<Ticket, Error> {
-        let ticket = self.0.admit()?;
-        if self.0.times_calls() {
+    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Ticket, Error> {
+        let (summary, path) = (self.0.summary(), shortened(path));
+        let admission = match summary.has(Summary::CLOSED) {
+            true => Admission::Ordinary(summary.generation()),
+            false => self.0.admit_while_open(path)?,
+        };
+        let is_timed = summary.has(Summary::TIMES_ALL) || context::is_sampled();
+        let packed = match admission {
+            Admission::Ordinary(generation) => generation << FLAG_BITS | u64::from(is_timed),
+            Admission::Probe(number) => number << FLAG_BITS | IS_PROBE | IS_TIMED,
+        };
+        // If an outer limit cuts the attempt short, the blame depends on when it was sent.
+        if packed & IS_TIMED != 0 || !Deadlines::current().began.is_never() {
             timeline.start_timing();
         }
-        Ok(ticket)
+        Ok(Ticket { packed, path: PooledText::new(path) })
     }
 
     #[inline(always)]
@@ -33,16 +58,25 @@ impl Gate for BreakerGate {
         if let Some(error) = &mut head.error {
             error.name_after(Some(&self.0.name));
         }
-        if self.0.times_calls() {
+        if ticket.packed & IS_TIMED != 0 {
             timeline.latency();
         }
         // A probe is judged at its head, so that a long body cannot delay the recovery.
-        head.is_open() && ticket.probe.is_none()
+        head.is_open() && ticket.packed & IS_PROBE == 0
     }
 
     #[inline(always)]
-    fn end(&self, ticket: &mut Ticket, timeline: &mut Timeline, end: End) {
-        let latency = if self.0.times_calls() { timeline.latency() } else { Duration::ZERO };
-        self.0.record(*ticket, end.health, latency);
+    fn end(&self, ticket: &mut Ticket, timeline: &mut Timeline, End { health, .. }: End) {
+        let is_timed = ticket.packed & IS_TIMED != 0;
+        if is_timed || health != Health::Success || !self.0.summary().has(Summary::IGNORES_SUCCESS)
+        {
+            let number = ticket.packed >> FLAG_BITS;
+            let admission = match ticket.packed & IS_PROBE {
+                0 => Admission::Ordinary(number),
+                _ => Admission::Probe(number),
+            };
+            let (path, latency) = (&*ticket.path, is_timed.then(|| timeline.latency()));
+            self.0.step(move |machine, now| machine.record(admission, path, health, latency, now));
+        }
     }
 }

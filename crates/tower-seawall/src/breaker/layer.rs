@@ -5,9 +5,8 @@ use std::{sync::Arc, time::Duration};
 use tower_layer::Layer;
 
 use super::{
-    BreakerGate, CircuitBreaker, Cooldown, Snapshot, State, StateChange, Trip,
-    circuit::Circuit,
-    machine::{Machine, Settings},
+    BreakerGate, CircuitBreaker, Cooldown, Snapshot, State, StateChange, Trip, circuit::Circuit,
+    machine::Machine, settings::Settings,
 };
 use crate::{
     OnError,
@@ -64,14 +63,14 @@ impl<P> CircuitBreakerLayer<P> {
         &self.gate.0.name
     }
 
-    /// The state now.
+    /// The state now. It is open if any path is: the [snapshot](Self::snapshot) says which.
     pub fn state(&self) -> State {
-        self.gate.0.read(|machine, _| machine.state())
+        self.gate.0.step(|machine, _| machine.state)
     }
 
     /// The state and totals now.
     pub fn snapshot(&self) -> Snapshot {
-        self.gate.0.read(|machine, now| machine.snapshot(now))
+        self.gate.0.step(|machine, now| machine.snapshot(now))
     }
 
     /// A stream of the state changes from now on. It keeps the latest 64 that are unread.
@@ -84,17 +83,17 @@ impl<P> CircuitBreakerLayer<P> {
 
     /// Rejects every call, until [`reset`](Self::reset).
     pub fn force_open(&self) {
-        self.gate.0.change(Machine::force_open);
+        self.gate.0.step(|machine, now| machine.reset(Some(State::Open), now));
     }
 
     /// Passes every call, until [`reset`](Self::reset).
     pub fn force_closed(&self) {
-        self.gate.0.change(Machine::force_closed);
+        self.gate.0.step(|machine, now| machine.reset(Some(State::Closed), now));
     }
 
     /// Closes the breaker, forgets recent outcomes, and lets the rules decide again.
     pub fn reset(&self) {
-        self.gate.0.change(Machine::reset);
+        self.gate.0.step(|machine, now| machine.reset(None, now));
     }
 }
 
@@ -198,13 +197,11 @@ impl CircuitBreakerLayer {
     /// Takes the settings of a builder that is known to be valid, and keeps the state. No listener
     /// hears of a change until the next look at the state.
     pub(crate) fn reconfigure(&self, builder: &CircuitBreakerBuilder<OnError>) {
-        self.gate
-            .0
-            .quietly(|machine, now| ((), machine.reconfigure(builder.settings.clone(), now)));
+        self.gate.0.quietly(|machine, now| machine.reconfigure(builder.settings.clone(), now));
     }
 
     /// Like [`snapshot`](Self::snapshot), with no listener called.
     pub(crate) fn peek(&self) -> Snapshot {
-        self.gate.0.quietly(|machine, now| (machine.snapshot(now), None))
+        self.gate.0.quietly(|machine, now| machine.snapshot(now))
     }
 }

@@ -1,85 +1,81 @@
 //! The breaker's state machine. It is handed the time, and does no I/O.
 
-use std::{num::NonZeroU64, sync::Arc, time::Duration};
+use std::{collections::VecDeque, mem, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{
-    Cooldown, Reason, Snapshot, State, Trip,
-    cooldown::Outage,
+    Reason, Snapshot, State, Trip,
+    cooldown::History,
     counter::{Counter, Sample},
+    outage::Outage,
+    path::{covers, shared},
+    settings::Settings,
 };
 use crate::{
     Health,
     plumbing::{Random, after},
+    strain::{Latency, RESTART_TIME, has_climbed},
 };
 
-/// A closed breaker that trips again before this many successes is still in the same outage...
+/// A trip after closing is a relapse, unless this many calls succeeded or this long passed with no failure.
 const SUCCESSES_TO_END_OUTAGE: u32 = 50;
-/// ...unless it stayed closed this long.
-const TIME_TO_END_OUTAGE: Duration = Duration::from_secs(30);
-/// What a call is told to wait while a probe is out. A probe's length cannot be known.
-const WAIT_FOR_PROBE: Duration = Duration::from_secs(1);
+const TIME_TO_END_OUTAGE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Settings {
-    pub(crate) trip: Trip,
-    pub(crate) cooldown: Cooldown,
-    pub(crate) probes: usize,
-    pub(crate) concurrent_probes: usize,
-    pub(crate) probe_timeout: Duration,
-    pub(crate) dry_run: bool,
-}
+/// How many prefixes are open side by side. One more is merged with the nearest.
+pub(super) const MOST_OPEN: usize = 16;
 
 /// Proof of admission, which comes back with the call's outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    pub(super) generation: u64,
-    pub(super) probe: Option<NonZeroU64>,
-}
-
-impl Ticket {
-    /// For a call that only a dry run lets through. Generations start at 1, so it never counts.
-    pub(super) const VOID: Self = Self { generation: 0, probe: None };
+pub(super) enum Admission {
+    /// With the generation. Those start at 1, so a call that only a dry run lets through has 0.
+    Ordinary(u64),
+    /// With the probe's number.
+    Probe(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
+pub(super) struct Rejection {
+    pub(super) retry_after: Option<Duration>,
+    /// Until when the dependency may only be restarting, so that a retry does well to wait.
+    pub(super) wait_until: Option<Instant>,
+}
+
+#[derive(Clone, Debug)]
 pub(super) struct Transition {
     pub(super) from: State,
     pub(super) to: State,
     pub(super) reason: Reason,
+    pub(super) prefix: Arc<str>,
     pub(super) time: Instant,
 }
 
-#[derive(Debug)]
-enum Phase {
-    Closed { counters: Vec<Counter>, recovering: Option<Recovery> },
-    Open { outage: Outage, until: Instant },
-    HalfOpen { outage: Outage, probes: Vec<Probe>, issued: NonZeroU64, successes: usize },
-    ForcedOpen,
-    ForcedClosed,
-}
-
-#[derive(Debug)]
-struct Probe {
-    id: NonZeroU64,
-    expires: Instant,
-}
-
 /// The first calls after closing, while a relapse would continue the outage.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Recovery {
-    outage: Outage,
-    closed_at: Instant,
+    prefix: Arc<str>,
+    history: History,
+    ends: Instant,
     successes: u32,
 }
 
 #[derive(Debug)]
 pub(super) struct Machine {
     pub(super) settings: Arc<Settings>,
-    phase: Phase,
-    /// Counts changes of phase, so that a call admitted before one changes nothing after it.
+    /// They count the calls that no outage covers.
+    counters: Vec<Counter>,
+    /// No outage's prefix covers another's.
+    outages: Vec<Outage>,
+    recovery: Option<Box<Recovery>>,
+    forced: Option<State>,
+    pub(super) latency: Latency,
+    /// It goes up whenever something closes, so that a call from before the trip changes nothing.
     pub(super) generation: u64,
+    probes: u64,
+    /// The state that the latest transition led to.
+    pub(super) state: State,
+    /// Those that have yet to be announced.
+    pub(super) transitions: VecDeque<Transition>,
     random: Random,
     tripped_at: Option<Instant>,
     /// The time open before the last trip.
@@ -92,9 +88,16 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(settings: Arc<Settings>, random: Random) -> Self {
         Self {
-            phase: closed(&settings.trip, None),
+            counters: counters(&settings.trip),
             settings,
+            outages: Vec::new(),
+            recovery: None,
+            forced: None,
+            latency: Latency::new(),
             generation: 1,
+            probes: 0,
+            state: State::Closed,
+            transitions: VecDeque::new(),
             random,
             tripped_at: None,
             open_before: Duration::ZERO,
@@ -104,71 +107,67 @@ impl Machine {
         }
     }
 
-    pub(super) fn state(&self) -> State {
-        match self.phase {
-            Phase::Closed { .. } | Phase::ForcedClosed => State::Closed,
-            Phase::Open { .. } | Phase::ForcedOpen => State::Open,
-            Phase::HalfOpen { .. } => State::HalfOpen,
-        }
-    }
-
-    /// Whether a success would change nothing.
+    /// Whether the success of an ordinary call would change nothing.
     pub(super) fn ignores_success(&self) -> bool {
-        match &self.phase {
-            Phase::Closed { counters, recovering } => {
-                recovering.is_none() && counters.iter().all(Counter::ignores_success)
+        self.recovery.is_none() && self.counters.iter().all(Counter::ignores_success)
+    }
+
+    /// Ends the phases that are over. Nothing runs in the background, so this precedes every step.
+    pub(super) fn advance(&mut self, now: Instant) {
+        for index in (0..self.outages.len()).rev() {
+            let outage = &mut self.outages[index];
+            let Some(due) = outage.due().filter(|&due| due <= now) else { continue };
+            if outage.state() == State::HalfOpen {
+                self.close(index, due);
+            } else {
+                outage.start_probing();
+                let prefix = outage.prefix.clone();
+                self.note(Reason::CooldownOver, prefix, due);
             }
-            Phase::HalfOpen { .. } => false,
-            Phase::Open { .. } | Phase::ForcedOpen | Phase::ForcedClosed => true,
         }
     }
 
-    /// Ends a cooldown that is over. Nothing runs in the background, so this precedes every step.
-    pub(super) fn advance(&mut self, now: Instant) -> Option<Transition> {
-        let Phase::Open { outage, until } = self.phase else { return None };
-        if now < until {
-            return None;
-        }
-        let half_open =
-            Phase::HalfOpen { outage, probes: Vec::new(), issued: NonZeroU64::MIN, successes: 0 };
-        self.enter(half_open, Reason::CooldownOver, until)
-    }
-
-    /// Admits a call, or says how long to wait if that is known.
-    pub(super) fn admit(&mut self, now: Instant) -> Result<Ticket, Option<Duration>> {
-        let generation = self.generation;
-        let wait = match &mut self.phase {
-            Phase::Closed { .. } | Phase::ForcedClosed => {
-                return Ok(Ticket { generation, probe: None });
+    pub(super) fn admit(
+        &mut self,
+        path: &str,
+        is_new: bool,
+        now: Instant,
+    ) -> Result<Admission, Rejection> {
+        let rejection = match self.outage_of(path) {
+            _ if self.forced == Some(State::Open) => {
+                Rejection { retry_after: None, wait_until: None }
             }
-            Phase::Open { until, .. } => Some(until.saturating_duration_since(now)),
-            Phase::ForcedOpen => None,
-            Phase::HalfOpen { probes, issued, .. } => {
-                // An overdue probe gives up its place, but its answer still counts if it comes.
-                probes.retain(|probe| now < probe.expires);
-                if probes.len() < self.settings.concurrent_probes {
-                    *issued = issued.saturating_add(1);
-                    probes.push(Probe {
-                        id: *issued,
-                        expires: after(now, self.settings.probe_timeout),
-                    });
-                    return Ok(Ticket { generation, probe: Some(*issued) });
-                }
-                Some(WAIT_FOR_PROBE.min(self.settings.probe_timeout))
+            None => return Ok(Admission::Ordinary(self.generation)),
+            Some(index) => {
+                let outage = &mut self.outages[index];
+                let Err(wait) = outage.admit(self.probes + 1, is_new, &self.settings, now) else {
+                    self.probes += 1;
+                    return Ok(Admission::Probe(self.probes));
+                };
+                let may_be_restarting = self.settings.is_default() && !outage.under_strain;
+                let wait_until = Some(outage.history.began + RESTART_TIME)
+                    .filter(|&until| may_be_restarting && now < until);
+                Rejection { retry_after: Some(wait), wait_until }
             }
         };
-        self.rejections += 1;
-        Err(wait)
+        self.rejections += u64::from(is_new);
+        Err(rejection)
     }
 
-    /// Counts a call's outcome, unless the breaker has changed phase since it was admitted.
+    /// Counts a call's outcome, unless what admitted it has changed since. `latency` is `None` if the
+    /// call was not timed.
     pub(super) fn record(
         &mut self,
-        ticket: Ticket,
+        admission: Admission,
+        path: &str,
         health: Health,
-        latency: Duration,
+        latency: Option<Duration>,
         now: Instant,
-    ) -> Option<Transition> {
+    ) {
+        if let (Health::Success, Some(latency)) = (health, latency) {
+            self.latency.add(latency, now);
+        }
+        let latency = latency.unwrap_or_default();
         let slow = self.settings.trip.slow_limit().is_some_and(|limit| latency > limit);
         let failed = match health {
             Health::Success => Some(false),
@@ -177,124 +176,129 @@ impl Machine {
             Health::Neutral => None,
         };
         self.failures += u64::from(failed == Some(true));
-        if ticket.generation != self.generation {
-            return None;
-        }
-        match ticket.probe {
-            Some(id) => self.judge_probe(id, failed.map(|failed| failed || slow), now),
-            None => self.count(Sample { failed: failed?, latency }, now),
+        let was_slow = has_climbed(latency, self.latency.usual());
+        let sample = failed.map(|failed| Sample { failed, latency, path, was_slow });
+        match (admission, self.outage_of(path), sample) {
+            (Admission::Probe(number), Some(index), _) => {
+                let sample = sample.map(|it| Sample { failed: it.failed || slow, ..it });
+                self.judge_probe(index, number, sample, now);
+            }
+            (Admission::Ordinary(generation), None, Some(sample))
+                if generation == self.generation && self.forced.is_none() =>
+            {
+                self.count(sample, now);
+            }
+            _ => {}
         }
     }
 
-    fn count(&mut self, sample: Sample, now: Instant) -> Option<Transition> {
-        let Phase::Closed { counters, recovering } = &mut self.phase else { return None };
-        recovering.take_if(|recovery| {
-            recovery.successes += u32::from(!sample.failed);
-            recovery.successes >= SUCCESSES_TO_END_OUTAGE
-                || now.saturating_duration_since(recovery.closed_at) >= TIME_TO_END_OUTAGE
+    fn outage_of(&self, path: &str) -> Option<usize> {
+        self.outages.iter().position(|outage| covers(&outage.prefix, path))
+    }
+
+    fn count(&mut self, sample: Sample<'_>, now: Instant) {
+        self.recovery.take_if(|recovery| recovery.is_over(sample.failed, now));
+        let met = self.counters.iter_mut().filter_map(|counter| {
+            let reason = counter.rule.reason();
+            counter.add(sample, now).map(|(since, prefix)| (reason, since, prefix))
         });
-        let reason = counters
-            .iter_mut()
-            .find_map(|counter| counter.add(sample, now).then(|| counter.rule.reason()))?;
-        let outage = recovering.map_or(Outage::new(now), |recovery| recovery.outage);
-        self.open(Outage { failed_probes: 0, ..outage }, reason, now)
+        if let Some((reason, since, prefix)) = met.min_by_key(|(.., prefix)| prefix.len()) {
+            let prefix = prefix.into();
+            self.trip(prefix, reason, since, now);
+        }
     }
 
-    fn judge_probe(
-        &mut self,
-        id: NonZeroU64,
-        failed: Option<bool>,
-        now: Instant,
-    ) -> Option<Transition> {
-        let Phase::HalfOpen { outage, probes, successes, .. } = &mut self.phase else {
-            return None;
+    fn trip(&mut self, mut prefix: Arc<str>, reason: Reason, since: Instant, now: Instant) {
+        if self.outages.len() >= MOST_OPEN {
+            let merged = self.outages.iter().map(|outage| shared(&outage.prefix, &prefix));
+            prefix = merged.max_by_key(|merged| merged.len()).unwrap_or_default().into();
+        }
+        self.outages.retain(|outage| !covers(&prefix, &outage.prefix));
+        let relapse =
+            self.recovery.take_if(|it| covers(&it.prefix, &prefix) || covers(&prefix, &it.prefix));
+        let history = relapse.map_or(History::new(since, now), |relapse| relapse.history);
+        let under_strain = self.settings.is_default() && self.latency.is_strained();
+        let cooldown = |history: &mut _| {
+            self.settings.cooldown.next(history, Duration::ZERO, now, &mut self.random)
         };
-        let mut outage = *outage;
-        probes.retain(|probe| probe.id != id);
-        if failed? {
-            outage.failed_probes = outage.failed_probes.saturating_add(1);
-            return self.open(outage, Reason::ProbeFailed, now);
+        let outage = Outage::new(prefix.clone(), history, reason, under_strain, cooldown, now);
+        self.outages.push(outage);
+        self.note(reason, prefix, now);
+    }
+
+    fn judge_probe(&mut self, index: usize, number: u64, sample: Option<Sample<'_>>, now: Instant) {
+        let Self { outages, settings, latency, random, .. } = self;
+        match outages[index].judge(number, sample, settings, latency, random, now) {
+            Some(Reason::ProbesSucceeded) => self.close(index, now),
+            Some(reason) => self.note(reason, self.outages[index].prefix.clone(), now),
+            None => {}
         }
-        *successes += 1;
-        if *successes < self.settings.probes {
-            return None;
-        }
-        let recovery = Recovery { outage, closed_at: now, successes: 0 };
-        self.enter(closed(&self.settings.trip, Some(recovery)), Reason::ProbesSucceeded, now)
     }
 
-    fn open(&mut self, mut outage: Outage, reason: Reason, now: Instant) -> Option<Transition> {
-        let cooldown = self.settings.cooldown.length(outage, now, &mut self.random);
-        if outage.failed_probes == 0 {
-            outage.last_trip_cooldown = cooldown;
-        }
-        self.enter(Phase::Open { outage, until: after(now, cooldown) }, reason, now)
+    fn close(&mut self, index: usize, time: Instant) {
+        let Outage { prefix, history, .. } = self.outages.remove(index);
+        self.counters.iter_mut().for_each(Counter::restart);
+        self.generation += 1;
+        let ends = time + TIME_TO_END_OUTAGE;
+        self.recovery =
+            Some(Box::new(Recovery { prefix: prefix.clone(), history, ends, successes: 0 }));
+        self.note(Reason::ProbesSucceeded, prefix, time);
     }
 
-    pub(super) fn force_open(&mut self, now: Instant) -> Option<Transition> {
-        self.enter(Phase::ForcedOpen, Reason::Forced, now)
-    }
-
-    pub(super) fn force_closed(&mut self, now: Instant) -> Option<Transition> {
-        self.enter(Phase::ForcedClosed, Reason::Forced, now)
-    }
-
-    pub(super) fn reset(&mut self, now: Instant) -> Option<Transition> {
-        self.enter(closed(&self.settings.trip, None), Reason::Reset, now)
+    /// Forgets all that was counted, and holds the `forced` state if there is one.
+    pub(super) fn reset(&mut self, forced: Option<State>, now: Instant) {
+        (self.counters, self.forced) = (counters(&self.settings.trip), forced);
+        (self.outages, self.recovery) = (Vec::new(), None);
+        self.generation += 1;
+        self.note(forced.map_or(Reason::Reset, |_| Reason::Forced), Arc::default(), now);
     }
 
     /// Changes the settings and keeps the state. New rules start with nothing counted, and a
     /// cooldown under way is cut to the longest that the new settings allow.
-    pub(super) fn reconfigure(
-        &mut self,
-        settings: Arc<Settings>,
-        now: Instant,
-    ) -> Option<Transition> {
-        let old = std::mem::replace(&mut self.settings, settings);
-        match &mut self.phase {
-            Phase::ForcedOpen | Phase::ForcedClosed => {}
-            _ if self.settings.trip.rules.is_empty() => return self.reset(now),
-            Phase::Closed { recovering, .. } if old.trip != self.settings.trip => {
-                self.phase = closed(&self.settings.trip, *recovering);
-            }
-            Phase::Open { until, .. } => {
-                *until = after(now, self.settings.cooldown.longest()).min(*until)
-            }
-            Phase::Closed { .. } | Phase::HalfOpen { .. } => {}
+    pub(super) fn reconfigure(&mut self, settings: Arc<Settings>, now: Instant) {
+        let old = mem::replace(&mut self.settings, settings);
+        if self.settings.trip.rules.is_empty() {
+            self.reset(self.forced, now);
+        } else if old.trip != self.settings.trip {
+            self.counters = counters(&self.settings.trip);
         }
-        None
+        let latest = after(now, self.settings.cooldown.longest());
+        self.outages.iter_mut().for_each(|outage| outage.shorten_cooldown(latest));
     }
 
-    fn enter(&mut self, phase: Phase, reason: Reason, time: Instant) -> Option<Transition> {
-        let (from, open_for) = (self.state(), self.open_for(time));
-        self.phase = phase;
-        self.generation += 1;
-        let to = self.state();
+    /// Works out the state after a change to what `prefix` covers, and queues the news.
+    fn note(&mut self, reason: Reason, prefix: Arc<str>, time: Instant) {
+        let (from, open_for) = (self.state, self.open_for(time));
+        let has =
+            |state| self.outages.iter().any(|outage| outage.state() == state).then_some(state);
+        let to = self.forced.or(has(State::Open)).or(has(State::HalfOpen)).unwrap_or(State::Closed);
+        self.state = to;
         if to == State::Closed {
             self.open_before += open_for;
         } else if from == State::Closed {
             self.tripped_at = Some(time);
             self.trips += 1;
         }
-        (from != to).then_some(Transition { from, to, reason, time })
+        if from != to || reason.is_trip() || reason == Reason::ProbesSucceeded {
+            self.transitions.push_back(Transition { from, to, reason, prefix, time });
+        }
     }
 
     fn open_for(&self, now: Instant) -> Duration {
-        let since = self.tripped_at.filter(|_| self.state() != State::Closed);
+        let since = self.tripped_at.filter(|_| self.state != State::Closed);
         since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
     }
 
     pub(super) fn snapshot(&self, now: Instant) -> Snapshot {
+        let cooling = self.outages.iter().filter(|outage| outage.state() == State::Open);
         Snapshot {
-            state: self.state(),
-            forced: matches!(self.phase, Phase::ForcedOpen | Phase::ForcedClosed),
+            state: self.state,
+            forced: self.forced.is_some(),
+            open: self.outages.iter().map(Outage::snapshot).collect(),
             tripped_at: self.tripped_at,
             open_for: self.open_for(now),
             total_open: self.open_before + self.open_for(now),
-            retry_after: match self.phase {
-                Phase::Open { until, .. } => Some(until.saturating_duration_since(now)),
-                _ => None,
-            },
+            retry_after: cooling.filter_map(Outage::due).max().map(|until| until - now),
             trips: self.trips,
             failures: self.failures,
             rejections: self.rejections,
@@ -302,6 +306,17 @@ impl Machine {
     }
 }
 
-fn closed(trip: &Trip, recovering: Option<Recovery>) -> Phase {
-    Phase::Closed { counters: trip.rules.iter().copied().map(Counter::new).collect(), recovering }
+impl Recovery {
+    fn is_over(&mut self, failed: bool, now: Instant) -> bool {
+        let was_quiet = now >= self.ends;
+        if failed {
+            self.ends = now + TIME_TO_END_OUTAGE;
+        }
+        self.successes += u32::from(!failed);
+        was_quiet || self.successes >= SUCCESSES_TO_END_OUTAGE
+    }
+}
+
+fn counters(trip: &Trip) -> Vec<Counter> {
+    trip.rules.iter().copied().map(Counter::new).collect()
 }

@@ -33,16 +33,20 @@ mod describe;
 mod gate;
 mod layer;
 mod machine;
+mod outage;
+mod path;
+mod ramp;
+mod settings;
 mod snapshot;
+mod streak;
 mod trip;
 mod window;
 
 pub use self::{
     cooldown::Cooldown,
-    gate::{BreakerGate, CircuitBreaker},
+    gate::{BreakerGate, CircuitBreaker, Ticket},
     layer::{CircuitBreakerBuilder, CircuitBreakerLayer},
-    machine::Ticket,
-    snapshot::Snapshot,
+    snapshot::{OpenPath, Snapshot},
     trip::Trip,
     window::Window,
 };

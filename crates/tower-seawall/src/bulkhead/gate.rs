@@ -66,7 +66,7 @@ impl Gate for BulkheadGate {
     type Ticket = Slot;
 
     #[inline(always)]
-    fn admit(&self, timeline: &mut Timeline) -> Result<Slot, Error> {
+    fn admit(&self, _: &str, timeline: &mut Timeline) -> Result<Slot, Error> {
         let waiter = if self.0.take() { None } else { Some(self.0.join_queue()?) };
         let sampling = self.0.adaptive.is_on().into();
         if sampling == Flag::Yes {
@@ -79,6 +79,7 @@ impl Gate for BulkheadGate {
     fn poll_admitted(
         &self,
         slot: &mut Slot,
+        _: &str,
         timeline: &mut Timeline,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {

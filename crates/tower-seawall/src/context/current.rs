@@ -17,10 +17,12 @@ pub(super) struct Current {
     pub(super) head: Cell<Moment>,
     pub(super) whole: Cell<Moment>,
     pub(super) remote: Cell<Moment>,
+    pub(super) began: Cell<Moment>,
     pub(super) signals: Cell<usize>,
     pub(super) shared_signals: Cell<ManuallyDrop<Option<Arc<AtomicU8>>>>,
     progress: Cell<Progress>,
     is_superseded: Cell<bool>,
+    until_sample: Cell<usize>,
     thread: Cell<usize>,
 }
 
@@ -30,10 +32,12 @@ thread_local! {
             head: Cell::new(Moment::NEVER),
             whole: Cell::new(Moment::NEVER),
             remote: Cell::new(Moment::NEVER),
+            began: Cell::new(Moment::NEVER),
             signals: Cell::new(0),
             shared_signals: Cell::new(ManuallyDrop::new(None)),
             progress: Cell::new(Progress::Sent),
             is_superseded: Cell::new(false),
+            until_sample: Cell::new(0),
             thread: Cell::new(0),
         }
     };
@@ -85,6 +89,21 @@ pub(crate) fn supersede(discard: impl FnOnce()) {
 
 pub(crate) fn is_superseded() -> bool {
     CURRENT.with(|current| current.is_superseded.get())
+}
+
+/// Whether to time this attempt. The period is a prime, so that layers which ask in turn all get some.
+#[inline]
+pub(crate) fn is_sampled() -> bool {
+    const PERIOD: usize = 251;
+    CURRENT.with(|current| {
+        let left = current.until_sample.get();
+        current.until_sample.set(if left == 0 { PERIOD - 1 } else { left - 1 });
+        left == 0
+    })
+}
+
+pub(crate) fn restart_sampling() {
+    CURRENT.with(|current| current.until_sample.set(0));
 }
 
 /// A number for this thread, from 1.

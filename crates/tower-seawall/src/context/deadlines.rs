@@ -10,12 +10,11 @@ use crate::clock::Moment;
 /// Timers tick in milliseconds, so the next service may report our own deadline this much early.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
-/// Who set a deadline. Only one set in this process may count against a dependency, or a remote
-/// caller could trip our breakers by being impatient.
+/// Whose fault it is that an attempt ran to a deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
-    Local,
-    Remote,
+pub(crate) enum Blame {
+    Dependency,
+    Caller,
 }
 
 /// The time limits that a [`Gate`](crate::Gate) enforces, for the layers inside it to read.
@@ -26,12 +25,18 @@ pub struct Deadlines {
     pub(crate) whole: Moment,
     /// The whole-call deadline of a remote caller.
     pub(crate) remote: Moment,
+    /// When the earliest of them was set, if that is known.
+    pub(crate) began: Moment,
 }
 
 impl Deadlines {
     /// No limit.
-    pub const NONE: Self =
-        Self { head: Moment::NEVER, whole: Moment::NEVER, remote: Moment::NEVER };
+    pub const NONE: Self = Self {
+        head: Moment::NEVER,
+        whole: Moment::NEVER,
+        remote: Moment::NEVER,
+        began: Moment::NEVER,
+    };
 
     /// A limit on the wait for the response's head.
     pub fn for_head(deadline: Instant) -> Self {
@@ -49,6 +54,7 @@ impl Deadlines {
             head: now.head.get(),
             whole: now.whole.get(),
             remote: now.remote.get(),
+            began: now.began.get(),
         })
     }
 
@@ -59,6 +65,7 @@ impl Deadlines {
             head: self.head.min(other.head),
             whole: self.whole.min(other.whole),
             remote: self.remote.min(other.remote),
+            began: if self.earliest() < other.earliest() { self.began } else { other.began },
         }
     }
 
@@ -72,15 +79,20 @@ impl Deadlines {
         self.head.min(self.whole_call())
     }
 
-    /// Who set the earliest. A tie goes to the remote caller, whose deadline ours may be a copy of.
-    pub(crate) fn origin(self) -> Origin {
-        if self.remote == self.earliest() { Origin::Remote } else { Origin::Local }
+    /// Who is to blame if an attempt that was `sent` then runs to the earliest.
+    ///
+    /// The dependency is, if it had half of a limit that was set in this process. A remote caller could
+    /// otherwise trip our breakers by being impatient. A tie goes to that caller, whose deadline ours
+    /// may be a copy of.
+    pub(crate) fn blame(self, sent: Moment) -> Blame {
+        let had_half = sent.is_never() || self.earliest().since(sent) >= sent.since(self.began);
+        if had_half && self.remote != self.earliest() { Blame::Dependency } else { Blame::Caller }
     }
 
-    /// Whose deadline has passed, or is about to.
-    pub(crate) fn ran_out(self) -> Option<Origin> {
+    /// Who is to blame, if the earliest has passed or is about to.
+    pub(crate) fn ran_out(self, sent: Moment) -> Option<Blame> {
         (!self.earliest().is_never() && Moment::now() + TIMER_SLACK >= self.earliest())
-            .then(|| self.origin())
+            .then(|| self.blame(sent))
     }
 
     /// Adds these to the current call's, until the guard is dropped.
@@ -101,6 +113,7 @@ impl Deadlines {
             head: now.head.replace(self.head),
             whole: now.whole.replace(self.whole),
             remote: now.remote.replace(self.remote),
+            began: now.began.replace(self.began),
         })
     }
 }

@@ -37,8 +37,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub(crate) use self::{
-    current::{Progress, is_superseded, supersede, thread_number},
-    deadlines::Origin,
+    current::{Progress, is_sampled, is_superseded, restart_sampling, supersede, thread_number},
+    deadlines::Blame,
     signals::{Signal, Signals},
 };
 pub use self::{deadlines::Deadlines, scoped::Scoped};
@@ -57,7 +57,8 @@ pub fn deadline() -> Option<Instant> {
 /// [`TimeoutLayer`](crate::TimeoutLayer) ends calls and bodies at it. It does not cancel `future`
 /// itself. A `Service::call` starts at once, so make it inside `future`, as `oneshot` does.
 pub fn with_deadline<F: Future>(limit: Duration, future: F) -> Scoped<F> {
-    Scoped::new(future, Deadlines::for_call(Moment::now() + limit), None)
+    let began = Moment::now();
+    Scoped::new(future, Deadlines { began, ..Deadlines::for_call(began + limit) }, None)
 }
 
 /// Runs `future` with no deadline, and keeps its failures from marking the current call.

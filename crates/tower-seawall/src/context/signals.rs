@@ -21,6 +21,7 @@ pub(crate) enum Signal {
 /// Set in all that someone will read, so that none is shared for nothing.
 const HAS_OWNER: usize = 4;
 const IS_SHARED: usize = 8;
+const IS_ASKING_AGAIN: usize = 16;
 const PASSES_OUTWARD: usize = HAS_OWNER | Signal::NotIdempotent as usize;
 
 impl Signal {
@@ -48,6 +49,15 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) const NONE: Self = Self { local: HAS_OWNER, shared: None };
+
+    /// Marks the attempt of a call that is waiting for a breaker, which has refused it before.
+    pub(crate) fn set_asking_again(&mut self, is_asking: bool) {
+        self.local = self.local & !IS_ASKING_AGAIN | if is_asking { IS_ASKING_AGAIN } else { 0 };
+    }
+
+    pub(crate) fn is_asking_again() -> bool {
+        CURRENT.with(|current| current.signals.get() & IS_ASKING_AGAIN != 0)
+    }
 
     #[inline]
     pub(crate) fn has(&self, signal: Signal) -> bool {

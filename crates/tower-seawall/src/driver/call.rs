@@ -8,7 +8,7 @@ use std::{
 use pin_project::pin_project;
 use tower_service::Service;
 
-use super::{Core, hedging::Race, plan::Retries};
+use super::{Core, hedging::Race, plan::Retries, waiting::Wait};
 use crate::{
     BoxError, Error, Gate, Health, Resend, Verdict,
     attempt::{Attempt, Permit, Timeline, judge},
@@ -56,8 +56,9 @@ pub(super) struct State<Src, P, A, G: Gate, Spare, Res> {
     pub(super) spare: Option<Spare>,
     pub(super) idempotent: bool,
     pub(super) signals: Signals,
-    /// The whole-call deadline.
-    pub(super) deadline: Moment,
+    /// When the call began, if it has a time limit, and its whole-call deadline.
+    began: Moment,
+    deadline: Moment,
     pub(super) race: Race,
     /// Boxed, so that a call with one attempt does not carry its size.
     pub(super) repeats: Option<Box<Repeats<A, G, Res>>>,
@@ -80,6 +81,7 @@ pub(super) struct Repeats<A, G: Gate, Res> {
     /// How many requests have been handed out.
     pub(super) requests: u32,
     pub(super) backoff: Option<(Timer, Moment)>,
+    pub(super) wait: Option<Wait>,
     /// What the caller gets if the retry cannot be sent.
     pub(super) last: Option<Ended<G, Res>>,
     /// An attempt that has been retried may have had an effect.
@@ -93,6 +95,8 @@ pub(super) struct Repeats<A, G: Gate, Res> {
 pub(super) struct Ended<G: Gate, Res> {
     pub(super) outcome: Result<Res, Error>,
     pub(super) verdict: Verdict,
+    /// When it left our queues, if it was timed.
+    pub(super) sent: Moment,
     pub(super) permit: Option<Permit<G>>,
 }
 
@@ -115,15 +119,15 @@ where
     P: Repeat<Req> + Classify<S::Response>,
     G: Gate + Clone + 'static,
 {
-    /// `first` makes the first attempt. `core` is needed if the source cannot give it without that attempt.
+    /// `first` makes the first attempt, given its start if it is timed. `core` is needed if the source cannot give it without that attempt.
     #[inline(always)]
     pub(crate) fn new(
         source: Src,
         core: Option<&Core>,
         protocol: P,
         mut request: Req,
-        deadline: Moment,
-        first: impl FnOnce(&mut Src, Req, &P) -> AttemptOf<S, Req, G>,
+        Timeline { began, deadline, .. }: Timeline,
+        first: impl FnOnce(&mut Src, Req, &P, Moment) -> AttemptOf<S, Req, G>,
     ) -> Self {
         let mut source = ByValue::new(source);
         let (core, idempotent) =
@@ -131,15 +135,31 @@ where
         let mut race = ByValue::new(Race::start(core, idempotent));
         let may_repeat =
             race.get().is_on() || core.plan.as_ref().is_some_and(|plan| plan.max_attempts > 1);
-        let spare = if may_repeat { protocol.keep(&mut request) } else { None };
+        let spare = match may_repeat {
+            // A write that a breaker refuses can wait for it, if there is a copy to send then.
+            true if !idempotent && core.condition.failing().is_some() => {
+                protocol.keep_regardless(&mut request)
+            }
+            true => protocol.keep(&mut request),
+            false => None,
+        };
         let mut signals = Signals::NONE;
         let attempt = {
             let _signals = signals.enter();
-            first(source.get(), request, &protocol)
+            first(source.get(), request, &protocol, race.get().start)
         };
         let (source, race) = (source.into_inner(), race.into_inner());
-        let state =
-            State { source, protocol, spare, idempotent, signals, deadline, race, repeats: None };
+        let state = State {
+            source,
+            protocol,
+            spare,
+            idempotent,
+            signals,
+            began,
+            deadline,
+            race,
+            repeats: None,
+        };
         Self { attempt, state }
     }
 
@@ -160,11 +180,12 @@ where
         };
         let verdict = state.judge(attempt.as_mut(), outcome);
         if outcome.is_ok() && verdict == Verdict::SUCCESS && !state.signals.has(Signal::GaveUp) {
-            state.count_success(attempt.permit().gate.as_ref());
+            let Permit { gate, timeline, .. } = attempt.permit();
+            state.count_success(gate.as_ref(), timeline.start, false);
             return poll;
         }
-        let Some(backoff) =
-            state.plan_retry(attempt.as_mut().permit().gate.as_ref(), outcome, verdict)
+        let Permit { gate, timeline, .. } = attempt.as_mut().permit();
+        let Some(backoff) = state.plan_retry(gate.as_ref(), outcome, verdict, timeline.start)
         else {
             return poll;
         };
@@ -219,14 +240,15 @@ where
     ) -> Ended<G, S::Response> {
         self.source.keep(attempt.as_mut().permit().gate.as_ref());
         attempt.as_mut().close();
-        Ended { outcome, verdict, permit: attempt.permit().take() }
+        let permit = attempt.permit();
+        Ended { outcome, verdict, sent: permit.timeline.start, permit: permit.take() }
     }
 
     #[inline]
-    pub(super) fn count_success(&self, gate: Option<&G>) {
+    pub(super) fn count_success(&self, gate: Option<&G>, sent: Moment, was_retry: bool) {
         let core = self.source.core_with(gate);
-        core.reward();
-        self.race.answered(core);
+        core.reward(was_retry);
+        self.race.answered(core, sent);
     }
 
     #[inline(never)]
@@ -261,6 +283,7 @@ where
                 // An unread response could hold a connection that the retry needs.
                 let is_admitted = attempt.as_mut().permit().timeline.progress > Progress::Queued;
                 repeats.last.take_if(|last| is_admitted && last.outcome.is_ok());
+                repeats.wait.take_if(|_| is_admitted);
             }
             if let Some(end) = self.retry_or_end(ready!(poll)) {
                 return Poll::Ready(end);
@@ -270,8 +293,17 @@ where
 
     pub(super) fn repeats(&mut self) -> &mut Repeats<AttemptOf<S, Req, G>, G, S::Response> {
         self.repeats.get_or_insert_with(|| {
-            let (retries, backoff, last, may_have_run, hedge, rival) = Default::default();
-            Box::new(Repeats { retries, requests: 1, backoff, last, may_have_run, hedge, rival })
+            let (retries, backoff, wait, last, may_have_run, hedge, rival) = Default::default();
+            Box::new(Repeats {
+                retries,
+                requests: 1,
+                backoff,
+                wait,
+                last,
+                may_have_run,
+                hedge,
+                rival,
+            })
         })
     }
 
@@ -284,7 +316,8 @@ where
     }
 
     pub(super) fn send(&mut self, request: Req) -> AttemptOf<S, Req, G> {
-        let (timeline, _signals) = (self.timeline(None), self.signals.enter());
+        let (timeline, _signals) =
+            (self.timeline(None).started_at(Moment::now()), self.signals.enter());
         match self.source.service_and_gate() {
             (service, Some(gate)) => {
                 Attempt::through(gate.clone(), timeline, service, request, &self.protocol)
@@ -296,7 +329,7 @@ where
     }
 
     pub(super) fn timeline(&self, gate: Option<&G>) -> Timeline {
-        Timeline::new(Moment::NEVER, self.deadline, self.source.total(gate))
+        Timeline::new(self.began, self.deadline, self.source.total(gate))
     }
 
     /// Whether another attempt's own effect could have caused this outcome.

@@ -3,9 +3,16 @@
 use rand::SeedableRng;
 use tokio::time::Instant;
 
-use super::{Budget, Delay, Plan, delay::Threshold, traffic::Traffic};
+use super::{
+    Budget, Condition, Delay, Plan,
+    budget::COST_UNDER_STRAIN,
+    delay::Threshold,
+    plan::{Retries, unless},
+    traffic::Traffic,
+};
 use crate::{
-    event::{Level, Reporter},
+    clock::Moment,
+    event::{Level, NoRetry, Reporter},
     plumbing::{Mutex, Random, lock},
 };
 
@@ -17,6 +24,7 @@ pub(crate) struct Core {
     pub(crate) budget: Option<Budget>,
     /// A budget that a hedge layer shares with a retry layer is paid into by that layer.
     pub(crate) earns: bool,
+    pub(crate) condition: Condition,
     pub(crate) reporter: Reporter,
     /// Shared, since a cloned generator would give every client the same jitter.
     pub(crate) random: Mutex<Random>,
@@ -43,21 +51,42 @@ impl Core {
     }
 
     /// Pays for a retry or a hedge, if the budget can.
-    pub(super) fn pay(&self) -> bool {
-        let paid = self.budget.as_ref().is_none_or(|budget| budget.withdraw(Instant::now()));
+    pub(super) fn pay(&self, tokens: u64) -> bool {
+        let paid =
+            self.budget.as_ref().is_none_or(|budget| budget.withdraw(tokens, Instant::now()));
         self.gauge_budget();
         paid
     }
 
-    /// Returns the token of a retry or a hedge that was never sent.
-    pub(super) fn refund(&self) {
-        self.budget.iter().for_each(Budget::refund);
+    /// Pays for a retry that is `due` then, or lets it wait for a token.
+    pub(super) fn pay_for_retry(
+        &self,
+        retries: &mut Retries,
+        may_be_shed: bool,
+        due: Moment,
+    ) -> Result<(), NoRetry> {
+        let is_default = self.budget.as_ref().is_some_and(Budget::is_default);
+        let is_strained = is_default && self.condition.is_strained();
+        let cost = if may_be_shed && is_strained { COST_UNDER_STRAIN } else { 1 };
+        if self.pay(cost) {
+            retries.paid = cost;
+            return Ok(());
+        }
+        let failing = self.condition.failing().filter(|_| is_default && !is_strained);
+        (retries.paid, retries.unpaid_until) = (0, failing.and_then(|it| it.refills_by(due)));
+        unless(retries.unpaid_until.is_none(), NoRetry::BudgetSpent)
+    }
+
+    /// Returns the tokens of a retry or a hedge that was never sent.
+    pub(super) fn refund(&self, tokens: u64) {
+        self.budget.iter().for_each(|budget| budget.refund(tokens));
         self.gauge_budget();
     }
 
     #[inline]
-    pub(super) fn reward(&self) {
-        if self.earns && self.budget.as_ref().is_some_and(Budget::reward) {
+    pub(super) fn reward(&self, was_retry: bool) {
+        self.condition.succeed();
+        if self.earns && self.budget.as_ref().is_some_and(|budget| budget.reward(was_retry)) {
             self.gauge_budget();
         }
     }

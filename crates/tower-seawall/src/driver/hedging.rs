@@ -23,7 +23,8 @@ use crate::{
 pub(super) struct Race {
     /// The attempt's place in the traffic, or 0 if it is of a kind that is never hedged.
     number: u64,
-    start: Moment,
+    /// `NEVER` unless the attempt is timed.
+    pub(super) start: Moment,
     due: Moment,
     timer: Timer,
 }
@@ -35,6 +36,8 @@ impl Race {
         if let Some(hedging) = core.hedging.as_ref().filter(|_| idempotent) {
             (number, start) = (hedging.traffic.begin(), Moment::now());
             due = start + hedging.threshold.get();
+        } else if core.condition.wants_latency() {
+            start = Moment::now();
         }
         Self { number, start, due, timer: Timer::default() }
     }
@@ -45,11 +48,17 @@ impl Race {
         !self.due.is_never()
     }
 
+    /// `sent` is when the attempt that was answered left our queues.
     #[inline]
-    pub(super) fn answered(&self, core: &Core) {
+    pub(super) fn answered(&self, core: &Core, sent: Moment) {
+        if self.start.is_never() {
+            return;
+        }
+        let now = Moment::now();
+        core.condition.add_latency(now.since(sent));
         if let Some(hedging) = core.hedging.as_ref().filter(|_| self.number > 0) {
             hedging.traffic.answered(self.number);
-            hedging.threshold.record(|| Moment::now().since(self.start));
+            hedging.threshold.record(|| now.since(self.start));
         }
     }
 }
@@ -94,7 +103,7 @@ where
                 return Poll::Ready(ended);
             }
             if is_hedge && ended.is_rejection() {
-                self.source.core().refund();
+                self.source.core().refund(1);
             }
             match rival {
                 Some(rival) => return Poll::Ready(self.more_telling(rival, ended)),
@@ -119,12 +128,12 @@ where
         let Poll::Ready(true) = self.poll_worth_hedging(cx) else { return None };
         self.race.due = Moment::NEVER;
         let core = self.source.core();
-        if !core.pay() {
+        if !core.pay(1) {
             core.reporter.report(&Event::NotHedged);
             return None;
         }
         let Some(request) = self.next_request() else {
-            self.source.core().refund();
+            self.source.core().refund(1);
             return None;
         };
         self.source.core().reporter.report(&Event::Hedged);

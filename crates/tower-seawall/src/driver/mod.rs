@@ -3,16 +3,19 @@
 mod backoff;
 mod budget;
 mod call;
+mod condition;
 mod core;
 mod delay;
 #[cfg(feature = "config")]
 mod describe;
 mod hedging;
 mod plan;
+mod restart;
 mod retrying;
 mod service;
 mod spare;
 pub(crate) mod traffic;
+mod waiting;
 
 #[cfg(feature = "config")]
 pub(crate) use self::delay::Kind;
@@ -24,6 +27,7 @@ pub use self::{
 };
 pub(crate) use self::{
     call::{Call, Source},
+    condition::Condition,
     core::{Core, Hedging},
     plan::Plan,
 };

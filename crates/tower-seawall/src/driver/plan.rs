@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::Rng;
 
 use super::Backoff;
-use crate::{Hint, Resend, Verdict, event::NoRetry};
+use crate::{Hint, Resend, Verdict, clock::Moment, event::NoRetry};
 
 /// A layer's settings.
 #[derive(Clone, Debug)]
@@ -20,6 +20,16 @@ pub(crate) struct Plan {
 pub(super) struct Retries {
     /// The attempts that have failed.
     pub(super) attempts: u32,
+    /// When the latest of them did, if that was the dependency's fault and came with no hint.
+    pub(super) failed_at: Option<Moment>,
+    /// The tokens that were paid for the next attempt.
+    pub(super) paid: u64,
+    /// If none was left, until when it waits for one.
+    pub(super) unpaid_until: Option<Moment>,
+    /// A breaker refused it, and it is waiting to ask again.
+    pub(super) was_refused: bool,
+    /// The attempts that a closing connection turned away unread, which count as none.
+    pub(super) turned_away: u32,
     /// The place on the backoff's curve, which an exact hint takes back to the start.
     step: u32,
     last_delay: Option<Duration>,

@@ -14,7 +14,7 @@ use super::{
     plan::{Retries, unless},
 };
 use crate::{
-    BoxError, Error, Gate, Health, Resend, Verdict,
+    BoxError, Error, ErrorKind, Gate, Health, Resend, Verdict,
     clock::Moment,
     context::{Signal, Signals},
     event::{Event, NoRetry},
@@ -39,29 +39,47 @@ where
         gate: Option<&G>,
         outcome: &mut Result<S::Response, Error>,
         mut verdict: Verdict,
+        sent: Moment,
     ) -> Option<(Retries, Moment)> {
         verdict.gave_up |= self.signals.has(Signal::GaveUp);
         self.idempotent &= !self.signals.has(Signal::NotIdempotent);
-        if verdict.health == Health::Success {
-            self.count_success(gate);
+        let mut retries = self.repeats.as_ref().map(|repeats| repeats.retries).unwrap_or_default();
+        if let Some(due) = self.plan_resend(gate, outcome, &verdict, &mut retries) {
+            return Some((retries, due));
         }
         let core = self.source.core_with(gate);
-        let mut retries = self.repeats.as_ref().map(|repeats| repeats.retries).unwrap_or_default();
+        if verdict.health == Health::Success {
+            self.count_success(gate, sent, retries.attempts > 0);
+        }
+        let failed_at = (verdict.health == Health::Failure).then(|| core.condition.fail());
+        // A hint is the dependency's own word on when to come back.
+        retries.failed_at = failed_at.filter(|_| verdict.hint.is_none());
         let Some(plan) = core.plan.as_ref().filter(|_| verdict.resend != Resend::Never) else {
             let retried_in_vain = retries.attempts > 0 && verdict.health == Health::Failure;
-            self.finish(core, outcome, verdict.gave_up || retried_in_vain);
+            // A rejection cost the dependency nothing, so it marks only its own error.
+            let is_rejection = outcome.as_ref().is_err_and(Error::is_rejection);
+            let gave_up =
+                if is_rejection { self.signals.has(Signal::GaveUp) } else { verdict.gave_up };
+            self.finish(core, outcome, gave_up || retried_in_vain);
             return None;
         };
-        let repeatable = self.spare.as_ref().is_some_and(|spare| self.protocol.can_repeat(spare));
-        let due = plan.permit(&mut retries, &verdict, self.idempotent, repeatable).and_then(|()| {
+        let permitted = plan.permit(&mut retries, &verdict, self.idempotent, self.can_repeat());
+        let due = permitted.and_then(|()| {
             let delay = plan.delay(&mut retries, verdict.hint, &mut core.fork_random());
             let due = Moment::now() + delay.min(FOREVER);
             unless(due >= self.timeline(gate).latest(), NoRetry::Deadline)?;
-            unless(!core.pay(), NoRetry::BudgetSpent)?;
+            let may_be_shed = (verdict.health, verdict.resend)
+                == (Health::Failure, Resend::IfIdempotent)
+                && !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Timeout);
+            core.pay_for_retry(&mut retries, may_be_shed, due)?;
             core.reporter.report(&Event::Retrying { attempt: retries.attempts, delay });
             Ok((retries, due))
         });
         due.map_err(|reason| self.stop(core, outcome, retries, reason)).ok()
+    }
+
+    pub(super) fn can_repeat(&self) -> bool {
+        self.spare.as_ref().is_some_and(|spare| self.protocol.can_repeat(spare))
     }
 
     pub(super) fn back_off(
@@ -80,27 +98,33 @@ where
         &mut self,
         mut ended: Ended<G, S::Response>,
     ) -> Option<Ended<G, S::Response>> {
-        let (retries, last, may_have_run) = (self.repeats.as_mut())
+        let (mut retries, last, may_have_run) = (self.repeats.as_mut())
             .map(|repeats| (repeats.retries, repeats.last.take(), repeats.may_have_run))
             .unwrap_or_default();
         let is_refused = retries.attempts > 0 && ended.is_rejection();
         if !(is_refused || may_have_run && self.is_conflict(&ended)) {
-            let Some(backoff) = self.plan_retry(None, &mut ended.outcome, ended.verdict) else {
+            let Some(backoff) =
+                self.plan_retry(None, &mut ended.outcome, ended.verdict, ended.sent)
+            else {
                 return Some(ended);
             };
             self.back_off(ended, backoff);
             return None;
         }
+        if let Some(due) = self.plan_resend(None, &ended.outcome, &ended.verdict, &mut retries) {
+            self.back_off(last.unwrap_or(ended), (retries, due));
+            return None;
+        }
         let mut end = last.unwrap_or_else(|| {
             let outcome = ended.outcome.and_then(|_| Err(Error::new(UNKNOWN_EFFECT)));
-            Ended { outcome, verdict: ended.verdict, permit: None }
+            Ended { outcome, verdict: ended.verdict, sent: ended.sent, permit: None }
         });
         // Whatever this error says of itself, an earlier attempt did run.
         if end.is_rejection() || may_have_run {
             end.outcome = end.outcome.map_err(Error::nested);
         }
         if is_refused {
-            self.source.core().refund();
+            self.source.core().refund(retries.paid);
         }
         let reason = if is_refused { NoRetry::Rejected } else { NoRetry::Conflict };
         self.stop(self.source.core(), &mut end.outcome, retries, reason);
@@ -113,25 +137,32 @@ where
         mut attempt: Pin<&mut AttemptOf<S, Req, G>>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Ended<G, S::Response>>> {
-        let Some((timer, until)) = self.repeats.as_mut().and_then(|it| it.backoff.as_mut()) else {
+        if self.repeats.as_ref().is_none_or(|repeats| repeats.backoff.is_none()) {
             return Poll::Ready(None);
-        };
-        // With no wait and instant failures, nothing else would make this task yield.
-        let turn = ready!(tokio::task::coop::poll_proceed(cx));
-        ready!(timer.poll_until(*until, cx));
-        turn.made_progress();
-        self.repeats().backoff = None;
+        }
+        while let Some((timer, until)) = &mut self.repeats().backoff {
+            // With no wait and instant failures, nothing else would make this task yield.
+            let turn = ready!(tokio::task::coop::poll_proceed(cx));
+            ready!(timer.poll_until(*until, cx));
+            turn.made_progress();
+            self.repeats().backoff = self.plan_hold().map(|due| (Timer::default(), due));
+        }
 
-        let Some(request) = self.next_request() else {
-            self.source.core().refund();
+        let is_unpaid = self.repeats().retries.unpaid_until.is_some();
+        let Some(request) = (!is_unpaid).then(|| self.next_request()).flatten() else {
             let (retries, last) = (self.repeats().retries, self.repeats().last.take());
+            self.source.core().refund(retries.paid);
             let mut last = last.expect("the outcome is kept through the backoff");
-            self.stop(self.source.core(), &mut last.outcome, retries, NoRetry::NotRepeatable);
+            let reason = if is_unpaid { NoRetry::BudgetSpent } else { NoRetry::NotRepeatable };
+            self.stop(self.source.core(), &mut last.outcome, retries, reason);
             return Poll::Ready(Some(last));
         };
         (self.signals, self.race) =
             (Signals::NONE, Race::start(self.source.core(), self.idempotent));
+        let was_refused = std::mem::take(&mut self.repeats().retries.was_refused);
+        self.signals.set_asking_again(was_refused);
         attempt.set(self.send(request));
+        self.signals.set_asking_again(false);
         Poll::Ready(None)
     }
 

@@ -17,7 +17,6 @@ use super::{
 use crate::{
     BoxError, Error, OnError,
     attempt::{Attempt, Permit, Timeline},
-    clock::Moment,
     plumbing::{Shared, opaque_debug},
     protocol::{Classify, Repeat},
 };
@@ -86,17 +85,16 @@ where
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let Self { inner, protocol, spares } = self;
-        let (spare, deadline) =
-            (spares.for_a_call(inner), Timeline::of(&request, protocol).deadline);
+        let (spare, timeline) = (spares.for_a_call(inner), Timeline::of(&request, protocol));
         ResponseFuture(Call::new(
             spare,
             None,
             protocol.clone(),
             request,
-            deadline,
+            timeline,
             #[inline(always)]
-            |_, request, protocol| {
-                let timeline = Timeline::new(Moment::NEVER, deadline, Moment::NEVER);
+            |_, request, protocol, start| {
+                let timeline = timeline.started_at(start);
                 Attempt::start(inner, request, protocol, Permit::new(None, None, timeline))
             },
         ))

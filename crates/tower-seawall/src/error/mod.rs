@@ -9,7 +9,11 @@ use std::{any::Any, error::Error as StdError, io, iter, sync::Arc, time::Duratio
 pub use self::kind::ErrorKind;
 use self::record::{Meaning, Record};
 pub(crate) use self::record::{ReturnedBy, Stage};
-use crate::{clock::Span, context::Origin, plumbing::FOREVER};
+use crate::{
+    clock::{Moment, Span},
+    context::Blame,
+    plumbing::FOREVER,
+};
 
 /// Any error, boxed. An inner service's error must convert to this.
 pub type BoxError = Box<dyn StdError + Send + Sync>;
@@ -132,10 +136,10 @@ impl Error {
         }
     }
 
-    /// The error of a call that ran to a deadline of this origin.
+    /// The error of a call that ran to a deadline.
     #[cold]
-    pub(crate) fn timeout(origin: Origin) -> Self {
-        let stage = if origin == Origin::Local { Stage::Sent } else { Stage::Abandoned };
+    pub(crate) fn timeout(blame: Blame) -> Self {
+        let stage = if blame == Blame::Dependency { Stage::Sent } else { Stage::Abandoned };
         Self(Record::new(Meaning::new(ErrorKind::Timeout, stage), None))
     }
 
@@ -215,6 +219,15 @@ impl Error {
     #[inline]
     pub(crate) fn give_up(&mut self) {
         self.0.meaning.gave_up = true;
+    }
+
+    /// For a rejection by a breaker whose dependency may only be restarting, until when a retry may wait.
+    pub(crate) fn wait_until(&self) -> Option<Moment> {
+        Some(self.0.meaning.wait_until).filter(|until| !until.is_never() && !self.may_have_run())
+    }
+
+    pub(crate) fn set_wait_until(&mut self, until: Moment) {
+        self.0.meaning.wait_until = until;
     }
 
     pub(crate) fn without_source(&self) -> Self {

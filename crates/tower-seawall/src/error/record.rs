@@ -10,9 +10,9 @@ use std::{
 };
 
 use super::{BoxError, ErrorKind};
-use crate::clock::Span;
+use crate::clock::{Moment, Span};
 
-/// How many empty boxes a thread keeps. Each takes 48 bytes.
+/// How many empty boxes a thread keeps. Each takes 56 bytes.
 const POOL_LIMIT: usize = 1024;
 
 thread_local! {
@@ -41,6 +41,7 @@ pub(super) struct Meaning {
     pub(super) repeats: u32,
     pub(super) name: Option<Arc<str>>,
     pub(super) retry_after: Span,
+    pub(super) wait_until: Moment,
 }
 
 /// What the error came out of. Only a client's own error can show that this request was never sent,
@@ -63,7 +64,7 @@ pub(crate) enum Stage {
     /// The inner service failed in `poll_ready`.
     Unready,
     Sent,
-    /// It was under way when a remote caller's deadline passed.
+    /// It was under way when a deadline passed that was no fault of the dependency.
     Abandoned,
 }
 
@@ -80,6 +81,7 @@ impl Meaning {
             repeats: 0,
             name: None,
             retry_after,
+            wait_until: Moment::NEVER,
         }
     }
 }

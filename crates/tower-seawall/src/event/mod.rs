@@ -1,6 +1,6 @@
 //! What the layers report.
 //!
-//! Every event goes to [`tracing`]: a trip at WARN, other state changes and degraded answers at INFO, and the rest at
+//! Every event goes to [`tracing`]: a trip at WARN, a breaker's closing and degraded answers at INFO, and the rest at
 //! DEBUG. A builder's `on_event` adds a callback, and a breaker's `subscribe` gives a stream.
 //!
 //! ```
@@ -48,6 +48,8 @@ pub enum Event {
         /// The wait before the next.
         delay: Duration,
     },
+    /// A call has begun to wait, for at most 2 s, for a dependency that may only be restarting.
+    Waiting,
     /// An attempt failed in a way that might pass, and yet no other follows.
     NotRetried(NoRetry),
     /// An attempt is slow, and a second has been sent beside it.
@@ -78,6 +80,9 @@ pub struct StateChange {
     pub to: State,
     /// Why.
     pub reason: Reason,
+    /// The path prefix that this is about, or nothing if it is about the whole breaker. The states
+    /// are the whole breaker's, so they are equal if a prefix opens or closes while another is open.
+    pub prefix: Arc<str>,
     /// When, on tokio's clock.
     pub time: Instant,
 }
@@ -125,7 +130,7 @@ words! {
     /// Why a breaker changed state.
     #[non_exhaustive]
     Reason {
-        /// The default rule: failures outran successes.
+        /// The default rule: more failures in a row than chance explains.
         FaultDensity = "fault_density",
         /// Too many failures in a row.
         ConsecutiveFailures = "consecutive_failures",
@@ -147,6 +152,14 @@ words! {
         Forced = "forced",
         /// Someone reset the breaker.
         Reset = "reset",
+    }
+}
+
+impl Reason {
+    /// Whether a rule has opened the breaker.
+    pub(crate) fn is_trip(self) -> bool {
+        use Reason::*;
+        !matches!(self, CooldownOver | ProbeFailed | ProbesSucceeded | Forced | Reset)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Event, State, StateChange};
+use super::{Event, Reason, State, StateChange};
 use crate::{Error, plumbing::opaque_debug, setting::printable};
 
 type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
@@ -110,13 +110,18 @@ impl Reporter {
     fn log(&self, event: &Event) {
         let name = self.name().map(|name| &**name);
         match event {
-            Event::StateChanged(StateChange { from, to, reason, time, .. }) => {
-                if (*from, *to) == (State::Closed, State::Open) {
-                    tracing::warn!(name, %from, %to, %reason, ?time, "circuit breaker tripped");
+            Event::StateChanged(StateChange { from, to, reason, prefix, time, .. }) => {
+                // A path can hold a secret, so the log leaves it out.
+                let some_paths = !prefix.is_empty();
+                if reason.is_trip() || (*from, *to) == (State::Closed, State::Open) {
+                    tracing::warn!(name, %from, %to, %reason, some_paths, ?time, "circuit breaker tripped");
+                } else if matches!(reason, Reason::CooldownOver | Reason::ProbeFailed) {
+                    tracing::debug!(name, %from, %to, %reason, ?time, "circuit breaker is probing");
                 } else {
                     tracing::info!(name, %from, %to, %reason, ?time, "circuit breaker changed state");
                 }
             }
+            Event::Waiting => tracing::debug!(name, "waiting for the dependency to come back"),
             Event::Retrying { attempt, delay } => {
                 tracing::debug!(name, attempt, ?delay, "retrying")
             }

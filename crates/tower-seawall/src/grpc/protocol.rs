@@ -114,7 +114,7 @@ impl Grpc {
     }
 
     fn judge_error(&self, error: &Error) -> Verdict {
-        let verdict = self.custom(Err(error)).or_else(|| judge_transport(error, true));
+        let verdict = self.custom(Err(error)).or_else(|| judge_transport::<Self>(error, true));
         #[cfg(feature = "tonic")]
         let verdict = verdict.or_else(|| super::tonic::judge(error, self.0.retry_server_errors));
         verdict.unwrap_or(Verdict::TRANSIENT)
@@ -182,7 +182,9 @@ impl<Req: RepeatableRequest> Repeat<Req> for Grpc {
 
     fn repeat(&self, spare: &mut Req::Spare, attempts: u32) -> Option<Req> {
         let mut request = Req::repeat(spare)?;
-        request.headers_mut().insert(&PREVIOUS_ATTEMPTS, attempts.into());
+        if attempts > 0 {
+            request.headers_mut().insert(&PREVIOUS_ATTEMPTS, attempts.into());
+        }
         Some(request)
     }
 }
@@ -203,8 +205,18 @@ impl<Res: HttpResponse> Classify<Res> for Grpc {
             },
             // A stream that ends with no status is broken.
             None if response.status().is_success() && response.has_ended() => Verdict::FAILURE,
-            // A proxy's error page, or else the good head that commits the call.
-            None => judge_head(response, None, self.0.retry_server_errors),
+            // The good head that commits the call.
+            None if response.status().is_success() => Verdict::SUCCESS,
+            // A proxy's page. Where it means UNAVAILABLE, its status and headers tell more.
+            None => {
+                let code = Some(Code::of_http(response.status()))
+                    .filter(|code| *code != Code::UNAVAILABLE);
+                judge_head(
+                    response,
+                    code.map(|code| code.verdict(false, self.0.retry_server_errors)),
+                    false,
+                )
+            }
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, StatusCode};
 
-use crate::{ErrorKind, Health, Hint, Resend, Verdict, http::digits};
+use crate::{ErrorKind, Health, Hint, Resend, Verdict, context::Deadlines, http::digits};
 
 pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -20,11 +20,13 @@ impl Code {
     const UNKNOWN: Self = Self(2);
     const DEADLINE_EXCEEDED: Self = Self(4);
     pub(super) const ALREADY_EXISTS: Self = Self(6);
+    const PERMISSION_DENIED: Self = Self(7);
     const RESOURCE_EXHAUSTED: Self = Self(8);
     const UNIMPLEMENTED: Self = Self(12);
     pub(crate) const INTERNAL: Self = Self(13);
-    const UNAVAILABLE: Self = Self(14);
+    pub(super) const UNAVAILABLE: Self = Self(14);
     const DATA_LOSS: Self = Self(15);
+    const UNAUTHENTICATED: Self = Self(16);
     const LAST: u64 = 16;
 
     /// The code in these headers or trailers, if they have one.
@@ -33,6 +35,18 @@ impl Code {
         let number =
             digits(metadata.get(&STATUS)?.as_bytes()).filter(|number| *number <= Self::LAST);
         Some(number.map_or(Self::UNKNOWN, |number| Self(number as u16)))
+    }
+
+    /// The code for a proxy's response that has no `grpc-status`, by gRPC's mapping of HTTP statuses.
+    pub(super) fn of_http(status: StatusCode) -> Self {
+        match status.as_u16() {
+            400 => Self::INTERNAL,
+            401 => Self::UNAUTHENTICATED,
+            403 => Self::PERMISSION_DENIED,
+            404 => Self::UNIMPLEMENTED,
+            429 | 502..=504 => Self::UNAVAILABLE,
+            _ => Self::UNKNOWN,
+        }
     }
 
     /// The code by which a caller learns of one of our errors.
@@ -46,6 +60,18 @@ impl Code {
         }
     }
 
+    /// Whether it stands where HTTP has a 5xx. Any other code has a meaning of its own.
+    pub(crate) fn is_servers_fault(self) -> bool {
+        matches!(
+            self,
+            Self::UNKNOWN
+                | Self::DEADLINE_EXCEEDED
+                | Self::INTERNAL
+                | Self::UNAVAILABLE
+                | Self::DATA_LOSS
+        )
+    }
+
     pub(super) fn verdict(self, has_pushback: bool, retry_server_errors: bool) -> Verdict {
         match self {
             Self::UNAVAILABLE => Verdict::TRANSIENT,
@@ -56,6 +82,8 @@ impl Code {
             // Without a pushback it may as well mean an oversized message.
             Self::RESOURCE_EXHAUSTED if has_pushback => Verdict::THROTTLED,
             Self::RESOURCE_EXHAUSTED | Self::UNIMPLEMENTED => Verdict::NEUTRAL,
+            // Unless a remote caller's deadline was passed on, the limit that ran out was not theirs.
+            Self::DEADLINE_EXCEEDED if Deadlines::current().remote.is_never() => Verdict::FAILURE,
             Self::CANCELLED | Self::DEADLINE_EXCEEDED => Verdict::CANCELLED,
             _ => Verdict::SUCCESS,
         }

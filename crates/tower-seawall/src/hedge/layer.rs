@@ -4,7 +4,7 @@ use tower_layer::Layer;
 
 use crate::{
     OnError,
-    driver::{Budget, Core, Delay, Hedging, Retry},
+    driver::{Budget, Condition, Core, Delay, Hedging, Retry},
     event::{Reporter, reporter_setters},
     plumbing::{self, Mutex, Shared},
     protocol::Protocol,
@@ -78,6 +78,7 @@ impl<P> HedgeBuilder<P> {
             plan: None,
             hedging: Some(Hedging::new(delay, None)),
             random: Mutex::new(plumbing::random(None)),
+            condition: Condition::new(),
             reporter,
             earns: budget.is_none(),
             budget: budget.unwrap_or_else(|| Some(Budget::default())),

@@ -39,7 +39,7 @@ fn end(
 ) {
     if let Some(held) = hold {
         let (health, status) = protocol.judge_body(how);
-        held.end(health, status);
+        held.end(health, status, how.err());
     }
     *hold = None;
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use http::{HeaderName, StatusCode};
+use http::HeaderName;
 
 use super::{ResponseHead, retry_after};
 use crate::{Health, Hint, Resend, Verdict};
@@ -15,12 +15,6 @@ pub(crate) static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-r
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GaveUp;
 
-/// Whether some client might retry a response with this status.
-#[inline]
-pub(crate) fn is_failure(status: StatusCode) -> bool {
-    status.as_u16() >= 400
-}
-
 /// Judges a response by its status, or takes the `custom` verdict, and adds what its headers say.
 #[inline]
 pub(crate) fn judge_head(
@@ -29,7 +23,7 @@ pub(crate) fn judge_head(
     retry_server_errors: bool,
 ) -> Verdict {
     match custom {
-        None if !is_failure(response.status()) => Verdict::SUCCESS,
+        None if response.status().as_u16() < 400 => Verdict::SUCCESS,
         Some(Verdict::SUCCESS) => Verdict::SUCCESS,
         _ => judge_failure(response, custom, retry_server_errors),
     }
@@ -54,7 +48,8 @@ fn judge_failure(
             403 | 413 if hint.is_some() => Verdict::THROTTLED,
             ..=499 => Verdict::SUCCESS,
             501 | 505 => Verdict::NEUTRAL,
-            502..=504 | 529 => Verdict::TRANSIENT,
+            // From 521 on, a proxy could not reach the origin, or waited for it in vain.
+            502..=504 | 521..=525 | 529 | 598 | 599 => Verdict::TRANSIENT,
             _ if retry_server_errors => Verdict::TRANSIENT,
             _ => Verdict::FAILURE,
         };

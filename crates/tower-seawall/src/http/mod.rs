@@ -77,6 +77,6 @@ pub(crate) use self::{
     transport::{explain, judge_transport},
 };
 pub(crate) use self::{
-    classify::{GaveUp, SHOULD_RETRY, is_failure},
+    classify::{GaveUp, SHOULD_RETRY},
     layers::{inspect_head, protocol_forms},
 };

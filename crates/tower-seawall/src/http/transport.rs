@@ -4,28 +4,37 @@ use std::{error::Error as StdError, io};
 
 use crate::{
     Error, ErrorKind, Verdict,
-    context::{Deadlines, Origin},
+    clock::Moment,
+    context::{Blame, Deadlines},
+    protocol::Protocol,
 };
 
 type Cause<'a> = &'a (dyn StdError + 'static);
 
 /// Judges an error of a client that we know, wherever it is in the chain.
 #[cfg(feature = "hyper")]
-pub(crate) fn judge_transport(error: &Error, redirects_off: bool) -> Option<Verdict> {
+pub(crate) fn judge_transport<P: Protocol>(error: &Error, redirects_off: bool) -> Option<Verdict> {
     let any = |test: fn(Cause<'_>) -> bool| error.causes().any(test);
-    if any(is_callers_mistake) || (any(is_connect) && any(is_bad_destination)) {
-        Some(Verdict::NEUTRAL)
+    let verdict = if any(is_callers_mistake) || (any(is_connect) && any(is_bad_destination)) {
+        Verdict::NEUTRAL
     } else if any(is_connect) || any(is_refused) {
-        let may_be_a_later_request = error.returned_by() != crate::error::ReturnedBy::Client
-            || (!redirects_off && any(follows_redirects));
-        Some(if may_be_a_later_request { Verdict::TRANSIENT } else { Verdict::UNSENT })
+        Verdict::UNSENT
+    } else if any(is_turned_away) {
+        Verdict::TURNED_AWAY
+    } else if any(is_closed_before_the_body) {
+        // An HTTP handler may act on the head alone. A gRPC method needs its message.
+        let needs_body = P::FAMILY == crate::protocol::Family::Grpc;
+        if needs_body { Verdict::TURNED_AWAY } else { Verdict::TURNED_AWAY.unproven() }
     } else {
-        None
-    }
+        return None;
+    };
+    let may_be_a_later_request = error.returned_by() != crate::error::ReturnedBy::Client
+        || (!redirects_off && any(follows_redirects));
+    Some(if may_be_a_later_request { verdict.unproven() } else { verdict })
 }
 
 #[cfg(not(feature = "hyper"))]
-pub(crate) fn judge_transport(_: &Error, _redirects_off: bool) -> Option<Verdict> {
+pub(crate) fn judge_transport<P: Protocol>(_: &Error, _redirects_off: bool) -> Option<Verdict> {
     None
 }
 
@@ -54,7 +63,8 @@ pub(crate) fn explain(error: Error) -> Error {
         return error;
     }
     // tonic enforces the `grpc-timeout` that we wrote, so this may be a remote caller's deadline.
-    error.with_meaning_of(&Error::timeout(Deadlines::current().ran_out().unwrap_or(Origin::Local)))
+    let blame = Deadlines::current().ran_out(Moment::NEVER);
+    error.with_meaning_of(&Error::timeout(blame.unwrap_or(Blame::Dependency)))
 }
 
 /// reqwest's errors show their URL, errors get logged, and a query may hold a key.
@@ -93,29 +103,49 @@ fn is_connect(cause: Cause<'_>) -> bool {
     is(cause, hyper_util::client::legacy::Error::is_connect)
 }
 
-/// Why a connection can never be made. rustls reports a bad certificate as `InvalidData`; the
-/// connectors report a bad URL only in words.
+/// Why a connection can never be made: a bad URL or certificate, or a peer that speaks no TLS. rustls
+/// reports those as `InvalidData`, along with the alerts by which a peer owns up to its own trouble.
 #[cfg(feature = "hyper")]
 fn is_bad_destination(cause: Cause<'_>) -> bool {
-    let is_bad_url = || {
-        let message = cause.to_string();
-        ["invalid URL", "unsupported scheme", "missing scheme"]
+    let message = cause.to_string();
+    let is_peers_trouble = ["InternalError", "UserCanceled", "CloseNotify", "BadRecordMac"]
+        .iter()
+        .any(|alert| message.ends_with(alert));
+    is(cause, |error: &io::Error| error.kind() == io::ErrorKind::InvalidData && !is_peers_trouble)
+        || ["invalid URL", "unsupported scheme", "missing scheme"]
             .iter()
             .any(|words| message.starts_with(words))
-    };
-    is(cause, |error: &io::Error| error.kind() == io::ErrorKind::InvalidData) || is_bad_url()
 }
 
-/// The server said that the request was not processed (RFC 9113 §8.7). h2 gives a graceful GOAWAY
-/// only to the streams above its last id.
-///
-/// hyper's `is_canceled` is no such proof: it also covers a stream that may just have opened.
+/// The server said that it did not process the request (RFC 9113 §8.7).
 #[cfg(feature = "hyper")]
 fn is_refused(cause: Cause<'_>) -> bool {
     is(cause, |error: &h2::Error| {
-        let unprocessed =
-            if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
-        error.is_remote() && error.reason() == Some(unprocessed)
+        error.is_remote() && error.is_reset() && error.reason() == Some(h2::Reason::REFUSED_STREAM)
+    })
+}
+
+/// The connection was closing, and never took the request. h2 gives a graceful GOAWAY only to the
+/// streams above its last id.
+#[cfg(feature = "hyper")]
+fn is_turned_away(cause: Cause<'_>) -> bool {
+    is_canceled(cause, "connection was not ready")
+        || is(cause, |error: &h2::Error| {
+            error.is_remote() && error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR)
+        })
+}
+
+/// hyper says this of a request that it had not started, or whose stream was waiting to open. Its head
+/// may just have gone out, but its body was never polled.
+#[cfg(feature = "hyper")]
+fn is_closed_before_the_body(cause: Cause<'_>) -> bool {
+    is_canceled(cause, "connection closed")
+}
+
+#[cfg(feature = "hyper")]
+fn is_canceled(cause: Cause<'_>, why: &str) -> bool {
+    is(cause, |error: &hyper::Error| {
+        error.is_canceled() && error.source().is_some_and(|source| source.to_string() == why)
     })
 }
 

@@ -10,7 +10,6 @@ use super::{
 };
 use crate::{
     Error,
-    context::Signal,
     event::Reporter,
     plumbing::{
         Mutex,
@@ -48,7 +47,6 @@ impl Memory {
         let Some(refusal) = lock(&self.streaks).refusal(call, Instant::now()) else {
             return Ok(());
         };
-        Signal::GaveUp.raise();
         Err(self.reporter.reject(refusal))
     }
 

@@ -2,6 +2,7 @@
 
 mod alarm;
 mod by_value;
+mod pool;
 mod shared;
 mod timer;
 
@@ -12,6 +13,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::{
     by_value::ByValue,
+    pool::PooledText,
     shared::{STRIPES, Shared, this_thread},
     timer::{QueueTimer, Timer},
 };

@@ -3,25 +3,13 @@
 //! Registering a tokio timer takes the driver's lock, and so does dropping it. Most timeouts never
 //! fire, so each thread keeps its alarms registered between calls, and changes only whom they wake.
 
-use std::{
-    cell::RefCell,
-    task::{Context, Poll, Waker},
+use std::task::{Context, Poll, Waker};
+
+use super::{
+    alarm::Alarm,
+    pool::{LIMIT, with_pools},
 };
-
-use super::alarm::Alarm;
 use crate::clock::Moment;
-
-/// How many idle alarms a thread keeps. Each takes about 250 bytes.
-const POOL_LIMIT: usize = 16 * 1024;
-
-thread_local! {
-    /// Idle alarms. Those that still hold a waker are at the end, and all hold the same one, so the
-    /// pool keeps the memory of one task at most.
-    ///
-    /// Dropping a waker can drop a task, whose timers then find the pool borrowed and do without.
-    #[expect(clippy::vec_box, reason = "alarms move in and out on every call")]
-    static POOL: RefCell<Vec<Box<Alarm>>> = const { RefCell::new(Vec::new()) };
-}
 
 /// Takes an alarm from the thread's pool when first polled, and returns it when dropped.
 #[derive(Debug, Default)]
@@ -63,27 +51,24 @@ impl Drop for Timer {
 }
 
 fn take(waker: &Waker) -> Box<Alarm> {
-    let Some(alarm) = with_pool(Vec::pop).flatten() else { return Box::new(Alarm::new()) };
-    if alarm.serves_this_runtime(waker) {
-        return alarm;
+    match with_pools(|pools| pools.alarms.pop()).flatten() {
+        Some(alarm) if alarm.serves_this_runtime(waker) => return alarm,
+        Some(_) => _ = with_pools(|pools| pools.alarms.clear()),
+        None => {}
     }
-    with_pool(Vec::clear);
     Box::new(Alarm::new())
 }
 
+/// Idle alarms that still hold a waker are at the pool's end, and all hold the same one. So the pool
+/// keeps the memory of one task at most.
 fn give_back(mut alarm: Box<Alarm>) {
     alarm.rest();
-    with_pool(|pool| {
-        let others = pool.iter_mut().rev().take_while(|idle| idle.wakes_another_than(&alarm));
-        others.for_each(|idle| _ = idle.set_waker(None));
-        if pool.len() < POOL_LIMIT {
-            pool.push(alarm);
+    with_pools(|pools| {
+        let idle = pools.alarms.iter_mut().rev();
+        idle.take_while(|idle| idle.wakes_another_than(&alarm))
+            .for_each(|it| _ = it.set_waker(None));
+        if pools.alarms.len() < LIMIT {
+            pools.alarms.push(alarm);
         }
     });
-}
-
-/// `None` if the pool is borrowed, or the thread is exiting.
-#[inline]
-fn with_pool<T>(work: impl FnOnce(&mut Vec<Box<Alarm>>) -> T) -> Option<T> {
-    POOL.try_with(|pool| Some(work(&mut *pool.try_borrow_mut().ok()?))).ok()?
 }

@@ -116,8 +116,8 @@ impl Hold for PolicyHold {
     }
 
     #[inline]
-    fn end(&mut self, health: Health, status: Option<u16>) {
-        self.whole.iter_mut().for_each(|whole| whole.finish(health, status));
-        self.attempt.iter_mut().for_each(|attempt| attempt.finish(health, status));
+    fn end(&mut self, health: Health, status: Option<u16>, error: Option<&Error>) {
+        self.whole.iter_mut().for_each(|whole| whole.end(health, status, error));
+        self.attempt.iter_mut().for_each(|attempt| attempt.end(health, status, error));
     }
 }

@@ -52,8 +52,8 @@ impl<const ALL: bool> Gate for PolicyGate<ALL> {
     type Ticket = <Gates<'static> as Gate>::Ticket;
 
     #[inline(always)]
-    fn admit(&self, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
-        self.gates().admit(timeline)
+    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
+        self.gates().admit(path, timeline)
     }
 
     forward_gate!(|gate, ticket| Some((gate.gates(), ticket)), Some((gate.gates(), ticket)));
@@ -65,7 +65,7 @@ pub(super) struct WaitLimit;
 impl Gate for WaitLimit {
     type Ticket = Timer;
 
-    fn admit(&self, _: &mut Timeline) -> Result<Timer, Error> {
+    fn admit(&self, _: &str, _: &mut Timeline) -> Result<Timer, Error> {
         Ok(Timer::default())
     }
 

@@ -162,6 +162,7 @@ impl Meters {
                 counter!("seawall.breaker.transitions", self.labels(labels))
             }
             Event::Retrying { .. } => counter!("seawall.retries", self.labels([])),
+            Event::Waiting => counter!("seawall.waits", self.labels([])),
             Event::Hedged => counter!("seawall.hedges", self.labels([])),
             Event::HedgeWon => counter!("seawall.hedges.won", self.labels([])),
             Event::NotHedged => counter!("seawall.hedges.skipped", self.labels([])),

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     BoxError, Error, Gate, OnError, Standard,
-    attempt::{Attempt, Permit, Timeline},
+    attempt::{Attempt, Permit, Timeline, path_of},
     breaker::BreakerGate,
     closure::{Extract, NameBy},
     context::{Progress, Signal},
@@ -109,9 +109,9 @@ impl<S: Clone, P, C, K, W> PolicyService<S, P, C, K, W> {
             core,
             protocol.clone(),
             request,
-            timeline.deadline,
+            timeline,
             #[inline(always)]
-            |Attempts { service, .. }, request, protocol| {
+            |Attempts { service, .. }, request, protocol, _| {
                 let cost = || self.layer.cost.extract(&request).unwrap_or(1).into();
                 let gate = PolicyGate::<ALL> {
                     own: self.layer.gate.as_ref().filter(|_| ALL).cloned(),
@@ -124,7 +124,7 @@ impl<S: Clone, P, C, K, W> PolicyService<S, P, C, K, W> {
                     timeout: TimeoutGate { upload: timeout.get().upload.take(), ..*timeout.get() },
                 };
                 if ALL && state.counts == Counts::Calls {
-                    match admit_whole(&state.breaker.gate, timeline) {
+                    match admit_whole(&state.breaker.gate, path_of(&request, protocol), timeline) {
                         Ok(permit) => *whole.get() = Some(permit),
                         Err(rejection) => {
                             return Attempt::refused_by(Some(gate.into_general()), rejection);
@@ -157,9 +157,10 @@ impl<S: Clone, P, C, K, W> PolicyService<S, P, C, K, W> {
 
 fn admit_whole(
     breaker: &BreakerGate,
+    path: &str,
     mut timeline: Timeline,
 ) -> Result<Box<Permit<BreakerGate>>, Error> {
-    let ticket = breaker.admit(&mut timeline)?;
+    let ticket = breaker.admit(path, &mut timeline)?;
     timeline.progress = Progress::Sent;
     Ok(Box::new(Permit::new(Some(breaker.clone()), Some(ticket), timeline)))
 }

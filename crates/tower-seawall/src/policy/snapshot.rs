@@ -31,6 +31,8 @@ pub struct KeySnapshot {
     pub bulkhead: Option<bulkhead::Snapshot>,
     /// The retry budget's tokens.
     pub budget_left: Option<f64>,
+    /// The calls that are waiting for the dependency to come back.
+    pub waiting: usize,
 }
 
 /// A [`breaker::Snapshot`] with its times as seconds.
@@ -42,6 +44,8 @@ pub struct BreakerSnapshot {
     pub state: breaker::State,
     /// Whether the state was forced.
     pub forced: bool,
+    /// What the rules have opened, and why.
+    pub open: Vec<breaker::OpenPath>,
     /// How long it has been open or half-open.
     pub open_seconds: f64,
     /// The rest of the cooldown.
@@ -61,9 +65,10 @@ impl PolicySnapshot {
             breaker: state
                 .resolved
                 .has_breaker
-                .then(|| BreakerSnapshot::of(&state.breaker.snapshot())),
+                .then(|| BreakerSnapshot::of(state.breaker.snapshot())),
             bulkhead: state.resolved.has_bulkhead.then(|| state.bulkhead.snapshot()),
             budget_left: state.core.budget.as_ref().map(|budget| budget.available()),
+            waiting: state.core.condition.waiting(),
         });
         let mut keys: Vec<_> = snapshots.collect();
         keys.sort_by(|a, b| a.key.cmp(&b.key));
@@ -76,20 +81,10 @@ impl PolicySnapshot {
 }
 
 impl BreakerSnapshot {
-    fn of(
-        &breaker::Snapshot {
-            state,
-            forced,
-            open_for,
-            retry_after,
-            trips,
-            failures,
-            rejections,
-            ..
-        }: &breaker::Snapshot,
-    ) -> Self {
-        let (open_seconds, retry_after_seconds) =
-            (open_for.as_secs_f64(), retry_after.map(|wait| wait.as_secs_f64()));
-        Self { state, forced, open_seconds, retry_after_seconds, trips, failures, rejections }
+    fn of(snapshot: breaker::Snapshot) -> Self {
+        let breaker::Snapshot { state, forced, open, trips, failures, rejections, .. } = snapshot;
+        let open_seconds = snapshot.open_for.as_secs_f64();
+        let retry_after_seconds = snapshot.retry_after.map(|wait| wait.as_secs_f64());
+        Self { state, forced, open, open_seconds, retry_after_seconds, trips, failures, rejections }
     }
 }

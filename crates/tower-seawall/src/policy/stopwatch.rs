@@ -30,7 +30,7 @@ impl Gate for Monitor {
     type Ticket = Reading;
 
     #[inline]
-    fn admit(&self, _: &mut Timeline) -> Result<Reading, Error> {
+    fn admit(&self, _: &str, _: &mut Timeline) -> Result<Reading, Error> {
         Ok(Reading(Outcome { status: None, error: None, health: Health::Cancelled }))
     }
 

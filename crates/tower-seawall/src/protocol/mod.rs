@@ -96,7 +96,7 @@ pub trait Inspect<Req>: Protocol {
     /// Tells the dependency how long the whole call has left.
     fn advertise(&self, _request: &mut Req, _left: Duration) {}
 
-    /// The method and path, by which a policy finds the request's route.
+    /// The method and path, by which a policy finds the request's route, and a breaker what has failed.
     fn route<'a>(&self, _request: &'a Req) -> Option<(&'a str, &'a str)> {
         None
     }
@@ -226,6 +226,6 @@ pub trait Hold: Send + Sync + Unpin + Sized + 'static {
     /// Runs `discard`, which drops the body, after [`poll_body`](Self::poll_body) has failed.
     fn discard_body(&self, discard: impl FnOnce());
 
-    /// The body has ended or failed. `status` is the code in its trailers, if it has one.
-    fn end(&mut self, health: Health, status: Option<u16>);
+    /// The body has ended, or failed with `error`. `status` is the code in its trailers, if it has one.
+    fn end(&mut self, health: Health, status: Option<u16>, error: Option<&Error>);
 }

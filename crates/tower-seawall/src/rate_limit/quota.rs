@@ -179,7 +179,7 @@ impl Charge {
 impl Gate for Charge {
     type Ticket = Tokens;
 
-    fn admit(&self, timeline: &mut Timeline) -> Result<Tokens, Error> {
+    fn admit(&self, _: &str, timeline: &mut Timeline) -> Result<Tokens, Error> {
         let (mut state, cost) = (lock(&self.quota.state), self.cost);
         let reserve = |state: &mut State| state.waiting.is_empty() && state.reserve(cost);
         if reserve(&mut state) {
@@ -206,6 +206,7 @@ impl Gate for Charge {
     fn poll_admitted(
         &self,
         tokens: &mut Tokens,
+        _: &str,
         _: &mut Timeline,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {

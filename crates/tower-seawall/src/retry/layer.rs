@@ -7,7 +7,7 @@ use tower_layer::Layer;
 use super::{Backoff, Budget, BudgetBuilder, Retry};
 use crate::{
     OnError,
-    driver::{Core, Plan},
+    driver::{Condition, Core, Plan},
     event::{Reporter, reporter_setters},
     plumbing::{self, Mutex, Shared},
     protocol::Protocol,
@@ -55,6 +55,11 @@ impl<P: Protocol> RetryLayer<P> {
     /// The budget that this layer draws on, unless it has none.
     pub fn budget(&self) -> Option<&Budget> {
         self.core.budget.as_ref()
+    }
+
+    /// How many calls are waiting for the dependency to come back.
+    pub fn waiting(&self) -> usize {
+        self.core.condition.waiting()
     }
 }
 
@@ -128,6 +133,14 @@ impl<P> RetryBuilder<P> {
         self.plan.backoff.check()?;
         let (plan, reporter) = (Some(self.plan.clone()), self.reporter.clone());
         let random = Mutex::new(plumbing::random(self.seed));
-        Ok(Core { plan, hedging: None, budget, earns: true, reporter, random })
+        Ok(Core {
+            plan,
+            hedging: None,
+            budget,
+            earns: true,
+            condition: Condition::new(),
+            reporter,
+            random,
+        })
     }
 }

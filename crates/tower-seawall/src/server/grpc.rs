@@ -38,7 +38,7 @@ impl Respond for Grpc {
 
     fn forbid_retry(&self, response: &mut response::Parts) {
         // Once a good head has gone out the call is committed, and no client retries it.
-        if Code::read(&response.headers).is_some_and(|code| code != Code::OK) {
+        if Code::read(&response.headers).is_some_and(Code::is_servers_fault) {
             response.headers.insert(&PUSHBACK, HeaderValue::from_static("-1"));
         }
     }

@@ -10,10 +10,7 @@ use http::{
 };
 
 use super::{Respond, ServerLayer, respond::public_message};
-use crate::{
-    Error, ErrorKind, Http,
-    http::{SHOULD_RETRY, is_failure},
-};
+use crate::{Error, ErrorKind, Http, http::SHOULD_RETRY};
 
 impl ServerLayer<Http> {
     /// For axum, or any other HTTP server.
@@ -52,7 +49,8 @@ impl Respond for Http {
     }
 
     fn forbid_retry(&self, response: &mut response::Parts) {
-        if is_failure(response.status) {
+        // A 4xx, such as a 429, tells the caller what to do by itself.
+        if response.status.is_server_error() {
             response.headers.insert(&SHOULD_RETRY, HeaderValue::from_static("false"));
         }
     }

@@ -23,7 +23,7 @@ pub trait Respond: OverHttp {
         None
     }
 
-    /// Tells the caller not to retry, if this response is a failure.
+    /// Tells the caller not to retry, if this response is the server's failure.
     fn forbid_retry(&self, response: &mut response::Parts);
 }
 

@@ -10,7 +10,7 @@ use crate::{
     Error, Gate,
     attempt::{Head, Timeline},
     clock::{Moment, Span},
-    context::{Deadlines, Origin, Progress},
+    context::{Blame, Deadlines, Progress},
     plumbing::{Flag, Timer},
     protocol::Upload,
 };
@@ -61,7 +61,7 @@ impl Gate for TimeoutGate {
     type Ticket = Countdown;
 
     #[inline(always)]
-    fn admit(&self, timeline: &mut Timeline) -> Result<Countdown, Error> {
+    fn admit(&self, _: &str, timeline: &mut Timeline) -> Result<Countdown, Error> {
         let start = timeline.start();
         let head = start + self.attempt;
         if start >= timeline.latest().min(head) {
@@ -77,7 +77,12 @@ impl Gate for TimeoutGate {
             Some(upload) => upload.extend_attempt(head).min(upload.extend_total(total)),
             None => head.min(total),
         };
-        Deadlines { head, whole: timeline.deadline, remote: countdown.remote }
+        let began = match timeline.is_in_body() {
+            _ if countdown.head >= total.min(timeline.deadline) => timeline.began,
+            true => Moment::NEVER,
+            false => countdown.head - self.attempt,
+        };
+        Deadlines { head, whole: timeline.deadline, remote: countdown.remote, began }
     }
 
     #[inline(always)]
@@ -102,9 +107,9 @@ impl Gate for TimeoutGate {
         Poll::Ready(match timeline.progress {
             Progress::Queued => Error::too_late(),
             _ if upload.is_some_and(Upload::is_waiting_for_the_caller) => {
-                Error::timeout(Origin::Remote)
+                Error::timeout(Blame::Caller)
             }
-            _ => Error::timeout(deadlines.origin()),
+            _ => Error::timeout(deadlines.blame(timeline.start)),
         })
     }
 

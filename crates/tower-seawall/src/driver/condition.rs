@@ -1,0 +1,93 @@
+//! What the attempts of a retry layer's calls have shown of the dependency.
+
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::waiting::Failing;
+use crate::{
+    clock::{AtomicMoment, Moment},
+    context,
+    strain::Latency,
+};
+
+/// How many calls may wait for the dependency to come back. Others fail, or retry, as they would have.
+pub(crate) const MOST_WAITING: usize = 2048;
+
+#[derive(Debug)]
+pub(crate) struct Condition {
+    /// When the first failure since the last success came.
+    failing_since: AtomicMoment,
+    failures: AtomicU32,
+    times_all: AtomicBool,
+    latency: Mutex<Latency>,
+    /// Each call that is waiting holds a clone.
+    waiters: Arc<()>,
+}
+
+impl Condition {
+    pub(crate) fn new() -> Self {
+        Self {
+            failing_since: AtomicMoment::never(),
+            failures: AtomicU32::new(0),
+            times_all: AtomicBool::new(true),
+            latency: Mutex::new(Latency::new()),
+            waiters: Arc::default(),
+        }
+    }
+
+    /// Whether to time the next attempt.
+    #[inline]
+    pub(super) fn wants_latency(&self) -> bool {
+        self.times_all.load(Relaxed) || context::is_sampled()
+    }
+
+    #[cold]
+    pub(super) fn add_latency(&self, sample: Duration) {
+        let mut latency = self.latency.lock().unwrap_or_else(PoisonError::into_inner);
+        latency.add(sample, Instant::now());
+        self.times_all.store(latency.wants_all(), Relaxed);
+    }
+
+    pub(super) fn is_strained(&self) -> bool {
+        self.latency.lock().unwrap_or_else(PoisonError::into_inner).is_strained()
+    }
+
+    #[inline]
+    pub(super) fn succeed(&self) {
+        if !self.failing_since.get().is_never() {
+            self.failing_since.set(Moment::NEVER);
+        }
+    }
+
+    /// Counts a failure, and gives its time. A race between threads can lose a count, which only shortens a wait.
+    pub(super) fn fail(&self) -> Moment {
+        let now = Moment::now();
+        let before = self.failing().map_or(0, |failing| failing.failures);
+        self.failures.store(before.saturating_add(1), Relaxed);
+        if before == 0 {
+            self.failing_since.set(now);
+        }
+        now
+    }
+
+    #[inline]
+    pub(super) fn failing(&self) -> Option<Failing> {
+        let since = self.failing_since.get();
+        (!since.is_never()).then(|| Failing { since, failures: self.failures.load(Relaxed) })
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        Arc::strong_count(&self.waiters) - 1
+    }
+
+    pub(super) fn join_waiters(&self) -> Option<Arc<()>> {
+        Some(self.waiters.clone()).filter(|_| self.waiting() <= MOST_WAITING)
+    }
+}
