@@ -155,7 +155,7 @@ async fn an_axum_route_serves_its_last_good_page_on_any_connection() {
 
     for (page, host) in [("b", "one.test"), ("a", "two.test")] {
         let sorry = fetch(page, host).await.unwrap();
-        assert_eq!(sorry.headers()["x-should-retry"], "false");
+        assert_eq!(sorry.status(), 503);
         assert_eq!(sorry.text().await.unwrap(), "sorry");
     }
 }

@@ -197,12 +197,12 @@ async fn every_degraded_answer_is_logged_and_reported() {
     assert_eq!(logs.text().matches(r#"name="crm" rung="zero""#).count(), 2);
 }
 
-/// How often a retry runs a handler that makes these calls through an open breaker, and then fails.
+/// How often a retry runs a handler that makes these calls, whose own retries are in vain, and then fails.
 async fn handler_runs(bare_call_first: bool, fallback_answers: bool) -> usize {
     let runs = Script::new([Step::FAIL]);
     let fallback =
         FallbackLayer::builder(OnError::new()).value("zero", |_| 0).when(move |_| fallback_answers);
-    let bare = open_breaker().layer(Script::new([Step::OK]));
+    let bare = RetryLayer::on_error().layer(Script::new([Step::FAIL]));
     let covered = fallback.build().unwrap().layer(bare.clone());
     let handler = || async {
         if bare_call_first {

@@ -20,7 +20,7 @@ async fn each_code_is_retried_and_counted_as_documented() {
     for code in (1..=16).map(Code::from_i32) {
         let expected = match code {
             Code::Unavailable => (3, 3),
-            Code::Unknown | Code::Internal | Code::DataLoss => (1, 1),
+            Code::Unknown | Code::DeadlineExceeded | Code::Internal | Code::DataLoss => (1, 1),
             _ => (1, 0),
         };
         assert_eq!(hits_and_failures(every_method(), code).await, expected, "{code:?}");

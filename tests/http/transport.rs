@@ -79,7 +79,7 @@ with_both_clients! {
     }
 
     async fn goaway_lets_a_post_retry_only_if_its_stream_is_above_the_last_id(client) {
-        for (last_id, connections) in [(0, 3), (1, 1)] {
+        for (last_id, connections) in [(0, 1 + 3), (1, 1)] {
             let upstream = Upstream::raw(move |_, mut stream| async move {
                 use tokio::io::AsyncWriteExt;
                 const SETTINGS: [u8; 9] = [0, 0, 0, 4, 0, 0, 0, 0, 0];

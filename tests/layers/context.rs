@@ -40,11 +40,13 @@ async fn inner_layer_with_one_attempt_leaves_the_retries_to_the_outer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn open_breaker_inside_a_handler_stops_the_outer_retry() {
+async fn rejection_stops_the_outer_retry_only_if_the_handler_returns_it() {
     let (breaker, script) = (breaker_after(1), Script::new([Step::OK]));
     breaker.force_open();
     retry().run(|| async { own_failure(call(&breaker, &script).await) }).await.unwrap_err();
-    assert_eq!(breaker.snapshot().rejections, 1);
+    assert_eq!(breaker.snapshot().rejections, 3);
+    retry().run(|| call(&breaker, &script)).await.unwrap_err();
+    assert_eq!(breaker.snapshot().rejections, 3 + 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -115,9 +115,11 @@ async fn default_budget_caps_an_outage_and_trickles_back() {
     let retry = RetryLayer::on_error();
     let script = Script::new([Step::FAIL]);
     join_all((0..1000).map(|_| call(&retry, &script))).await;
-    assert_eq!(script.calls(), 1000 + 100);
+    // A token trickles in each second, while the calls wait for one.
+    assert!((1000 + 100..=1000 + 102).contains(&script.calls()), "{}", script.calls());
+    let left = retry.budget().unwrap().available();
     tokio::time::advance(secs(10)).await;
-    assert_eq!(retry.budget().unwrap().available().floor(), 10.0);
+    assert_eq!((retry.budget().unwrap().available() - left).round(), 10.0);
 }
 
 #[tokio::test(start_paused = true)]

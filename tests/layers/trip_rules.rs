@@ -32,23 +32,23 @@ async fn default_rule_ignores_one_reset_connection() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn default_rule_trips_only_when_over_two_thirds_fail() {
-    for (failures_per_success, trips) in [(2, false), (3, true)] {
+async fn default_rule_needs_a_longer_run_while_failures_are_common() {
+    for (failures_per_success, run) in [(1, 12 + 8), (3, 12 + 26)] {
         let breaker = with(Trip::default());
         for _ in 0..100 {
             feed(&breaker, failures_per_success, FAIL).await;
             feed(&breaker, 1, Step::OK).await;
         }
-        assert_eq!(breaker.state() == State::Open, trips);
+        assert_eq!(feed(&breaker, 100, FAIL).await, run);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn default_rule_forgets_old_faults() {
+async fn default_rule_counts_failures_in_a_row_however_far_apart() {
     let breaker = with(Trip::default());
     feed(&breaker, 11, FAIL).await;
     advance(secs(3600)).await;
-    assert_eq!(feed(&breaker, 100, FAIL).await, 12);
+    assert_eq!(feed(&breaker, 100, FAIL).await, 1);
 }
 
 #[tokio::test(start_paused = true)]

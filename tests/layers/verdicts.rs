@@ -22,7 +22,7 @@ fn every_http_status_has_its_verdict() {
             408 | 425 | 429 => (Verdict::THROTTLED, Verdict::THROTTLED),
             ..=499 => (Verdict::SUCCESS, Verdict::SUCCESS),
             501 | 505 => (Verdict::NEUTRAL, Verdict::NEUTRAL),
-            502 | 503 | 504 | 529 => (Verdict::TRANSIENT, Verdict::TRANSIENT),
+            502..=504 | 521..=525 | 529 | 598 | 599 => (Verdict::TRANSIENT, Verdict::TRANSIENT),
             _ => (Verdict::FAILURE, Verdict::TRANSIENT),
         };
         assert_eq!(judge(&Http::new(), status, &[]), standard, "{status}");
@@ -68,7 +68,8 @@ fn every_grpc_code_has_its_verdict() {
             14 => (Verdict::TRANSIENT, Verdict::TRANSIENT),
             2 | 13 | 15 | 17.. => (Verdict::FAILURE, Verdict::TRANSIENT),
             8 | 12 => (Verdict::NEUTRAL, Verdict::NEUTRAL),
-            1 | 4 => (Verdict::CANCELLED, Verdict::CANCELLED),
+            1 => (Verdict::CANCELLED, Verdict::CANCELLED),
+            4 => (Verdict::FAILURE, Verdict::FAILURE),
             _ => (Verdict::SUCCESS, Verdict::SUCCESS),
         };
         let trailers_only = [("grpc-status", &*code.to_string())];

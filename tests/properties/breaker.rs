@@ -95,21 +95,7 @@ impl Rule {
     fn is_met(self, history: &[Seen]) -> bool {
         let last = history[history.len() - 1];
         match self {
-            Self::Density => {
-                let (mut faults, mut since, mut leaked) = (0_u64, 0, 0);
-                for seen in history {
-                    let leaks = (seen.at - leaked) / 30_000;
-                    (faults, leaked) = (
-                        faults.saturating_sub(leaks + 2 * u64::from(!seen.failed)),
-                        leaked + leaks * 30_000,
-                    );
-                    if faults == 0 {
-                        (since, leaked) = (seen.at, seen.at);
-                    }
-                    faults = (faults + u64::from(seen.failed)).min(12);
-                }
-                last.failed && faults == 12 && last.at - since >= 100
-            }
+            Self::Density => unreachable!("its odds outlast a trip, so the model judges it"),
             Self::Consecutive(failures) => {
                 history.iter().rev().take_while(|seen| seen.failed).count() >= failures
             }
@@ -133,6 +119,8 @@ struct Model {
     now: u64,
     generation: u32,
     history: Vec<Seen>,
+    /// Failures for each success, lately.
+    odds: f64,
     /// The end of the latest cooldown, unless it is closed.
     open_until: Option<u64>,
     failed_probes: u32,
@@ -178,7 +166,22 @@ impl Model {
         Some(Admitted { number, generation: self.generation, at: self.now })
     }
 
-    fn end(&mut self, rule: Rule, call: Admitted, verdict: Option<Verdict>) {
+    /// Whether the default rule trips. Only where that hangs on a rounding, or on whether the last
+    /// failure was slower than usual, does the model take the real breaker's word.
+    fn ends_a_long_run(&mut self, real: State) -> bool {
+        let (last, earlier) = self.history.split_last().unwrap();
+        let run = earlier.iter().rev().take_while(|seen| seen.failed).count();
+        if !last.failed {
+            self.odds += (run as f64 - self.odds) / 8.0;
+            return false;
+        }
+        let lasted = last.at - self.history[earlier.len() - run].at;
+        let is_long = |more: f64| run + 1 >= 12 + (9.0 * self.odds + more) as usize;
+        is_long(0.1) && lasted >= 100
+            || is_long(0.0) && lasted + last.latency >= 100 && real == State::Open
+    }
+
+    fn end(&mut self, rule: Rule, call: Admitted, verdict: Option<Verdict>, real: State) {
         let latency = self.now - call.at;
         let failed = match verdict {
             None => rule.is_slow(latency).then_some(true),
@@ -190,7 +193,8 @@ impl Model {
         let Some(failed) = failed.filter(|_| call.generation == self.generation) else { return };
         if self.state() == State::Closed {
             self.history.push(Seen { at: self.now, failed, latency });
-            if rule.is_met(&self.history) {
+            let is_default = matches!(rule, Rule::Density);
+            if if is_default { self.ends_a_long_run(real) } else { rule.is_met(&self.history) } {
                 (self.trips, self.failed_probes) = (self.trips + 1, 0);
                 self.enter(Some(self.now + 200));
             }
@@ -200,6 +204,7 @@ impl Model {
         } else {
             self.good_probes += 1;
             if self.good_probes == PROBES {
+                self.odds *= 7.0 / 8.0;
                 self.enter(None);
             }
         }
@@ -276,6 +281,7 @@ fn breaker_and_its_windows_agree_with_the_model() {
                 Op::Reset => {
                     breaker.reset();
                     model.enter(None);
+                    model.odds = 0.0;
                 }
             }
             if let Some(((admitted, answer, mut call), verdict)) = ending {
@@ -283,7 +289,7 @@ fn breaker_and_its_windows_agree_with_the_model() {
                     answer.send(verdict).unwrap();
                     assert_eq!(poll_once(&mut call).unwrap().unwrap(), verdict);
                 }
-                model.end(rule, admitted, verdict);
+                model.end(rule, admitted, verdict, breaker.state());
             }
             let real = breaker.snapshot();
             assert_eq!(

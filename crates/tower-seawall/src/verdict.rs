@@ -79,7 +79,8 @@ impl Verdict {
     /// A failure before anything was sent, such as a refused connection.
     pub const UNSENT: Self = Self::new(Health::Failure, Resend::Always);
     /// A connection that is closing in good order did not take the request, as after a graceful
-    /// GOAWAY. As the verdict on an error, it sends the request again at once and at no cost.
+    /// GOAWAY. As the verdict on an error, it sends the request again at once and at no cost,
+    /// as long as other calls succeed.
     pub const TURNED_AWAY: Self = Self::new(Health::Neutral, Resend::Always);
     /// A healthy dependency that asks for less load, such as with a 429.
     pub const THROTTLED: Self = Self::new(Health::Neutral, Resend::IfIdempotent);

@@ -137,7 +137,7 @@ where
             race.get().is_on() || core.plan.as_ref().is_some_and(|plan| plan.max_attempts > 1);
         let spare = match may_repeat {
             // A write that a breaker refuses can wait for it, if there is a copy to send then.
-            true if !idempotent && core.condition.failing().is_some() => {
+            true if !idempotent && core.condition.is_unsettled() => {
                 protocol.keep_regardless(&mut request)
             }
             true => protocol.keep(&mut request),

@@ -20,11 +20,15 @@ use crate::{
 /// How many calls may wait for the dependency to come back. Others fail, or retry, as they would have.
 pub(crate) const MOST_WAITING: usize = 2048;
 
+const SUCCESSES_TO_SETTLE: u32 = 16;
+
 #[derive(Debug)]
 pub(crate) struct Condition {
     /// When the first failure since the last success came.
     failing_since: AtomicMoment,
     failures: AtomicU32,
+    /// How many more successes it takes until a breaker has surely closed again.
+    unsettled: AtomicU32,
     times_all: AtomicBool,
     latency: Mutex<Latency>,
     /// Each call that is waiting holds a clone.
@@ -36,6 +40,7 @@ impl Condition {
         Self {
             failing_since: AtomicMoment::never(),
             failures: AtomicU32::new(0),
+            unsettled: AtomicU32::new(0),
             times_all: AtomicBool::new(true),
             latency: Mutex::new(Latency::new()),
             waiters: Arc::default(),
@@ -61,9 +66,16 @@ impl Condition {
 
     #[inline]
     pub(super) fn succeed(&self) {
-        if !self.failing_since.get().is_never() {
+        if let Some(left) = self.unsettled.load(Relaxed).checked_sub(1) {
+            self.unsettled.store(left, Relaxed);
             self.failing_since.set(Moment::NEVER);
         }
+    }
+
+    /// Whether an attempt has failed lately, so that a breaker may be open.
+    #[inline]
+    pub(super) fn is_unsettled(&self) -> bool {
+        self.unsettled.load(Relaxed) > 0
     }
 
     /// Counts a failure, and gives its time. A race between threads can lose a count, which only shortens a wait.
@@ -74,10 +86,10 @@ impl Condition {
         if before == 0 {
             self.failing_since.set(now);
         }
+        self.unsettled.store(SUCCESSES_TO_SETTLE, Relaxed);
         now
     }
 
-    #[inline]
     pub(super) fn failing(&self) -> Option<Failing> {
         let since = self.failing_since.get();
         (!since.is_never()).then(|| Failing { since, failures: self.failures.load(Relaxed) })

@@ -30,6 +30,7 @@ pub(super) struct Retries {
     pub(super) was_refused: bool,
     /// The attempts that a closing connection turned away unread, which count as none.
     pub(super) turned_away: u32,
+    pub(super) turned_away_at: Option<Moment>,
     /// The place on the backoff's curve, which an exact hint takes back to the start.
     step: u32,
     last_delay: Option<Duration>,

@@ -3,7 +3,7 @@
 use tower_service::Service;
 
 use super::{
-    Source,
+    Core, Source,
     call::StateOf,
     plan::Retries,
     waiting::{Hold, Wait},
@@ -35,12 +35,16 @@ where
         retries: &mut Retries,
     ) -> Option<Moment> {
         let error = outcome.as_ref().err()?;
-        let plan = self.source.core_with(gate).plan.as_ref()?;
-        let can_resend = || plan.max_attempts > 1 && self.can_repeat();
-        let is_turned_away = *verdict == Verdict::TURNED_AWAY;
-        let due = if is_turned_away && retries.turned_away < MOST_TURNED_AWAY && can_resend() {
+        let Core { plan, condition, .. } = self.source.core_with(gate);
+        let can_resend =
+            || plan.as_ref().is_some_and(|it| it.max_attempts > 1) && self.can_repeat();
+        let due = if *verdict == Verdict::TURNED_AWAY {
+            // A server that turns everyone away is not recycling its connections.
+            let serves =
+                condition.failing().is_none_or(|it| Some(it.since) > retries.turned_away_at);
+            retries.turned_away_at = Some(condition.fail());
             retries.turned_away += 1;
-            Moment::now()
+            (serves && retries.turned_away <= MOST_TURNED_AWAY && can_resend()).then(Moment::now)?
         } else {
             let until = error.wait_until().filter(|_| can_resend())?;
             self.plan_wait(gate, until).inspect(|_| retries.was_refused = true)?
@@ -61,8 +65,9 @@ where
         let Retries { attempts, failed_at, .. } = self.repeats().retries;
         let core = self.source.core();
         let plan = core.plan.as_ref().filter(|plan| plan.backoff.is_default)?;
-        let failing = core.condition.failing().filter(|it| Some(it.since) <= failed_at)?;
-        match failing.hold(attempts, attempts + 1 == plan.max_attempts, Moment::now())? {
+        let failing = core.condition.failing()?;
+        let own = if failing.since <= failed_at? { attempts } else { 0 };
+        match failing.hold(own, attempts + 1 == plan.max_attempts, Moment::now())? {
             _ if core.condition.is_strained() => None,
             Hold::UntilBack(until) => self.plan_wait(None, until),
             Hold::Briefly(until) => {

@@ -20,14 +20,14 @@ const MASS_FAILURE: u32 = 50;
 /// One call's wait.
 #[derive(Debug)]
 pub(super) struct Wait {
-    /// Halfway to the call's deadline, which leaves time for the attempt.
+    /// At most halfway to the call's deadline, which leaves time for the attempt.
     limit: Moment,
     _place: Arc<()>,
 }
 
 impl Wait {
     pub(super) fn new(place: Arc<()>, now: Moment, deadline: Moment) -> Self {
-        Self { limit: now + deadline.since(now) / 2, _place: place }
+        Self { limit: now + RESTART_TIME.min(deadline.since(now) / 2), _place: place }
     }
 
     /// When to look again, for an outage that is worth waiting for `until`. The pause grows with the
