@@ -11,7 +11,7 @@ use crate::{
     strain::RESTART_TIME,
 };
 
-pub(super) const SHORTEST: Duration = Duration::from_millis(50);
+const SHORTEST: Duration = Duration::from_millis(50);
 pub(super) const FIRST: Duration = Duration::from_millis(250);
 const FOR_FEW_CALLS: Duration = Duration::from_secs(3);
 pub(super) const LONGEST: Duration = Duration::from_secs(30);
@@ -20,9 +20,9 @@ pub(super) const REJECTIONS: u32 = 40;
 
 /// How long an open breaker rejects calls before it sends a probe.
 ///
-/// The default is a tenth of the outage's age or 40 rejections, whichever comes first, from 50 ms to
-/// 30 s, with jitter. So a blip costs little more than itself, and a long outage gets few probes. A
-/// trip soon after closing is a relapse, and each relapse waits about twice as long as the one before,
+/// The default is 250 ms at first, and then a twentieth of the outage's age, up to 30 s, with jitter.
+/// It ends early after 40 rejections and 50 ms, and is up to 3 s for a client that makes few calls.
+/// A trip soon after closing is a relapse, and each relapse waits about twice as long as the one before,
 /// up to a third of the outage's age. A `Duration` converts to a fixed cooldown.
 ///
 /// ```

@@ -1,7 +1,7 @@
 //! A breaker's settings in plain words.
 
 use super::{
-    cooldown::{Cooldown, Growth, LONGEST, REJECTIONS, SHORTEST},
+    cooldown::{Cooldown, FIRST, Growth, LONGEST, REJECTIONS},
     settings::Settings,
     streak::FAILURES,
     trip::Rule,
@@ -21,8 +21,10 @@ impl Settings {
 
     /// How it closes again.
     pub(crate) fn describe_recovery(&self) -> String {
+        let window = " If the dependency had grown slow, calls return through a growing window.";
+        let window = if self.is_default() { window } else { "" };
         format!(
-            "It stays open {}. Then it sends {} at a time, and closes after {}.",
+            "It stays open {}. Then it sends {} at a time, and closes after {}.{window}",
             self.cooldown.describe(),
             count(self.concurrent_probes, "probe"),
             count(self.probes, "good answer"),
@@ -86,9 +88,9 @@ impl Cooldown {
     fn describe(self) -> String {
         match self.0 {
             None => format!(
-                "for a tenth of the outage's age or {REJECTIONS} rejections, from {} to {}, and \
-                 longer after each relapse",
-                Time(SHORTEST),
+                "for {} at first, and later for a twentieth of the outage's age, up to {}: less after \
+                 {REJECTIONS} rejections, and longer after each relapse",
+                Time(FIRST),
                 Time(LONGEST)
             ),
             Some(Growth { base, factor, max }) if factor == 1.0 || base == max => {

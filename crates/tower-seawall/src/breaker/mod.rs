@@ -23,7 +23,8 @@
 //!
 //! A *closed* breaker passes calls and counts their outcomes. When a [`Trip`] rule is met it
 //! *opens*, and rejects calls for a [`Cooldown`]. Then it is *half-open*: it lets one probe through
-//! at a time, until three succeed or one fails. State is kept per process.
+//! at a time, until three succeed or one fails. The default rule opens it only for the paths that are
+//! failing. State is kept per process.
 
 mod circuit;
 mod cooldown;

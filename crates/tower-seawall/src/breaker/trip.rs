@@ -16,12 +16,11 @@ const MOST_RULES: usize = 64;
 
 /// When a closed breaker opens.
 ///
-/// The default measures the density of faults in a leaky bucket. A failure adds one; a success
-/// drains two, and each half minute drains one. It trips at 12, once the faults have lasted 100 ms.
-/// That finds an outage in 12 calls at any rate, and ignores noise, one reset connection, and a
-/// brownout in which most calls still succeed.
+/// The default trips on 12 failures in a row that span 100 ms, and needs 9 more for each failure that
+/// has lately come with a success. That finds an outage in 12 calls at any rate, and ignores noise, one
+/// reset connection and a brownout. It opens only for the longest path prefix that those failures share.
 ///
-/// Every other rule is exact: it trips on the outcome that meets it.
+/// Every other rule is exact: it opens the whole breaker, on the outcome that meets it.
 ///
 /// ```
 /// use std::time::Duration;

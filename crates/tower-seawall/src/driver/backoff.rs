@@ -26,7 +26,7 @@ pub struct Backoff {
     pub(super) max: Duration,
     pub(super) jitter: Jitter,
     /// The first wait is not the user's, so it gives way to a lower cap.
-    pub(super) is_default: bool,
+    pub(crate) is_default: bool,
 }
 
 #[derive(Clone)]

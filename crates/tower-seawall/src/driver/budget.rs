@@ -17,7 +17,7 @@ use crate::{
 const TOKEN: u64 = 1_000_000;
 
 /// One retry in four that works pays for the others.
-const RETRY_EARNS: u64 = 4;
+pub(super) const RETRY_EARNS: u64 = 4;
 /// Retrying what an overloaded dependency has shed only takes the place of another call.
 pub(super) const COST_UNDER_STRAIN: u64 = 50;
 
@@ -125,7 +125,7 @@ pub struct BudgetBuilder {
     pub(super) tokens: usize,
     pub(super) per_success: f64,
     pub(super) per_second: f64,
-    pub(super) is_default: bool,
+    pub(crate) is_default: bool,
 }
 
 impl BudgetBuilder {

@@ -1,6 +1,9 @@
 //! A retry's settings in plain words.
 
-use super::{Backoff, BudgetBuilder, Jitter};
+use super::{
+    Backoff, BudgetBuilder, Jitter,
+    budget::{COST_UNDER_STRAIN, RETRY_EARNS},
+};
 use crate::words::{Percent, Time};
 
 impl Backoff {
@@ -31,9 +34,14 @@ impl Backoff {
 
 impl BudgetBuilder {
     pub(crate) fn describe(&self) -> String {
+        let by_default = format!(
+            " A retry that succeeds earns {RETRY_EARNS} more, and one costs {COST_UNDER_STRAIN} if a \
+             dependency that has grown slow refused the attempt."
+        );
+        let by_default = if self.is_default { &by_default } else { "" };
         format!(
             "The budget allows a burst of {} extra, and after that {} of the successes plus {} a \
-             second.",
+             second.{by_default}",
             self.tokens,
             Percent(self.per_success),
             self.per_second

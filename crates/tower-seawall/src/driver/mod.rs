@@ -18,6 +18,8 @@ pub(crate) mod traffic;
 mod waiting;
 
 #[cfg(feature = "config")]
+pub(crate) use self::condition::MOST_WAITING;
+#[cfg(feature = "config")]
 pub(crate) use self::delay::Kind;
 pub use self::{
     backoff::{Backoff, Jitter},

@@ -28,8 +28,10 @@
 //! | UNKNOWN, INTERNAL, DATA_LOSS | failure | [opt-in](Grpc::retry_server_errors) |
 //! | RESOURCE_EXHAUSTED | neutral | if idempotent, and it has a pushback |
 //! | UNIMPLEMENTED | neutral | no |
-//! | CANCELLED, DEADLINE_EXCEEDED | failure at a limit set in this process, else neutral | no |
+//! | DEADLINE_EXCEEDED | failure, unless a remote caller set the deadline | no |
+//! | CANCELLED | failure at a limit set in this process, else neutral | no |
 //! | Never sent: a connect error, a refused stream | failure | any method |
+//! | Turned away by a graceful GOAWAY | neutral | any method, at no cost |
 //!
 //! Retries follow gRFC A6. A call is committed once the response's headers arrive, so only a
 //! trailers-only status is retried; the breaker reads real trailers too. `grpc-retry-pushback-ms`

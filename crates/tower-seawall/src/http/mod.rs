@@ -20,11 +20,12 @@
 //! | Outcome | Breaker | Retry |
 //! |---|---|---|
 //! | 1xx to 3xx, and ordinary 4xx | success | no |
-//! | 502, 503, 504, 529; a reset; a timeout | failure | if idempotent |
+//! | 502 to 504, a proxy's 521 to 525, 598 and 599, 529; a reset; a timeout | failure | if idempotent |
 //! | 500 and other 5xx | failure | [opt-in](Http::retry_server_errors) |
 //! | 501, 505 | neutral | no |
 //! | 408, 425, 429; 403 or 413 with a hint | neutral | if idempotent |
 //! | Never sent: a connect error, a refused stream | failure | any method, from a [known client](crate::KnownClientLayer) |
+//! | Turned away by a graceful GOAWAY | neutral | the same, at no cost |
 //! | A bad URL, certificate or request body | neutral | no |
 //!
 //! `retry-after-ms` and `Retry-After` set a floor for the wait. Without them, so does the reset time of a

@@ -7,7 +7,8 @@ use super::{
     resolved::{Resolved, Side},
 };
 use crate::{
-    driver::Kind,
+    driver::{Kind, MOST_WAITING},
+    strain::RESTART_TIME,
     words::{Percent, Time, count},
 };
 
@@ -80,11 +81,12 @@ impl Resolved {
             ("breaker", self.describe_breaker()),
             ("bulkhead", self.describe_bulkhead()),
         ];
+        topics.extend(self.describe_restart().map(|words| ("restart", words)));
         topics.extend(self.describe_hedge().map(|words| ("hedge", words)));
         topics.extend(self.describe_rate_limit().map(|words| ("rate limit", words)));
         Explanation {
             name: self.name.clone(),
-            longest_call: self.longest_call(self.retry.plan.backoff.longest_total(self.retries())),
+            longest_call: self.longest_call(self.longest_waits()),
             most_attempts: self.most_attempts(),
             topics,
             warnings: self.warnings(),
@@ -117,6 +119,36 @@ impl Resolved {
         self.rate_limit.map_or(slot, |rate| rate.max_wait.saturating_add(slot))
     }
 
+    fn waits_for_the_breaker(&self) -> bool {
+        self.has_breaker && self.counts == Counts::Attempts && self.breaker.settings.is_default()
+    }
+
+    fn waits_out_a_restart(&self) -> bool {
+        let default_budget = self.retry.own_budget.is_some_and(|budget| budget.is_default);
+        let by_default = self.waits_for_the_breaker() || self.retry.plan.backoff.is_default;
+        self.retries() > 0 && (by_default || default_budget)
+    }
+
+    /// The backoffs, and the wait for a restart.
+    fn longest_waits(&self) -> Duration {
+        let restart = if self.waits_out_a_restart() { RESTART_TIME } else { Duration::ZERO };
+        self.retry.plan.backoff.longest_total(self.retries()).saturating_add(restart)
+    }
+
+    fn describe_restart(&self) -> Option<String> {
+        let refused = match self.waits_for_the_breaker() {
+            true => "Those that the breaker refuses wait too, even writes.",
+            false => "None waits for the breaker.",
+        };
+        self.waits_out_a_restart().then(|| {
+            format!(
+                "In an outage's first {}, up to {MOST_WAITING} failed calls wait for the dependency \
+                 to come back, unless it had grown slow. {refused}",
+                Time(RESTART_TIME)
+            )
+        })
+    }
+
     /// The longest call, if its backoffs add up to `waits`.
     fn longest_call(&self, waits: Duration) -> Option<Duration> {
         let all_attempts = self.attempt_limit().map(|attempt| {
@@ -130,7 +162,7 @@ impl Resolved {
 
     fn describe_time(&self) -> String {
         let plan = &self.retry.plan;
-        let backoffs = plan.backoff.longest_total(self.retries());
+        let backoffs = self.longest_waits();
         let Some(longest) = self.longest_call(backoffs) else {
             return "A call can wait for ever.".to_owned();
         };

@@ -22,7 +22,7 @@
 //! ```
 //!
 //! The hedge and the rate limit are there only if you ask.
-//! So a backoff holds no slot, a trip ends the retries, and the breaker sees timeouts. A fallback
+//! So a backoff holds no slot, a trip holds or ends the retries, and the breaker sees timeouts. A fallback
 //! goes outside the policy, and on a server, a `ServerLayer` goes outside both.
 //!
 //! A [`Policy`] is one set of settings, and [`Policies`] is several, with the [`Route`]s that choose

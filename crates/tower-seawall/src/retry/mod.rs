@@ -14,9 +14,11 @@
 //! ```
 //!
 //! Unlike `tower::retry`, this layer comes with a policy. It retries only what the
-//! [protocol](crate::protocol) says may pass and is safe to repeat, and never one of our own
-//! rejections. It never sleeps past a deadline. When it stops, the caller gets the last real
+//! [protocol](crate::protocol) says may pass and is safe to repeat. It never sleeps past a deadline. When it stops, the caller gets the last real
 //! response or error, marked so that no retry further out multiplies the load.
+//!
+//! An outage that is under 2 s old may be a restart. So a call then waits for a breaker inside this
+//! layer to close, and keeps its last attempt until another call succeeds. No other rejection is retried.
 //!
 //! A call's retries go to a clone of the inner service that may date from before the call. State that
 //! they must share with the first attempt, such as the endpoint to try next, belongs behind an `Arc`.

@@ -34,8 +34,8 @@
 //! own calls inherit it. A caller can only shorten the server's limits, and cannot trip a breaker by
 //! doing so. A malformed value gets 400 or INTERNAL.
 //!
-//! **It says "do not retry"** on a failed response, if a call made by the handler used up its retries
-//! or met an open breaker. That is `x-should-retry: false` or `grpc-retry-pushback-ms: -1`, and it is
+//! **It says "do not retry"** on a 5xx or its gRPC equal, if a call made by the handler used up its
+//! retries, or the handler returns an open breaker's error. That is `x-should-retry: false` or `grpc-retry-pushback-ms: -1`, and it is
 //! why five services with three attempts each make 3 calls and not 243.
 
 mod answer;
