@@ -116,9 +116,8 @@ impl<G: Gate> Permit<G> {
             end: End { health: self.blame(verdict.health), status },
             error: outcome.as_mut().err(),
         };
-        if show_head(gate, &mut self.ticket, &mut self.timeline, &mut head) {
-            self.timeline.progress = Progress::InBody;
-        }
+        self.timeline.reach_head();
+        show_head(gate, &mut self.ticket, &mut self.timeline, &mut head);
     }
 
     /// Running out of time is the dependency's fault only if it had a fair share of our own limit.
@@ -182,7 +181,8 @@ impl<G: Gate + Send + Sync + Unpin + 'static> Hold for Permit<G> {
                 return frame.map(Ok);
             }
         }
-        self.timeline.latency();
+        // The body has begun by now, and a clock read costs little beside a wait.
+        self.timeline.head();
         self.poll_cancel(cx).map(Err)
     }
 
@@ -195,7 +195,7 @@ impl<G: Gate + Send + Sync + Unpin + 'static> Hold for Permit<G> {
     fn end(&mut self, health: Health, status: Option<u16>, error: Option<&Error>) {
         let is_routine = health == Health::Failure
             && error.is_none_or(|error| error.kind() != ErrorKind::Timeout)
-            && self.timeline.time_in_body() >= LONG_SERVICE;
+            && (self.timeline.head() + LONG_SERVICE).has_passed();
         self.finish(if is_routine { Health::Neutral } else { health }, status);
     }
 }

@@ -15,11 +15,11 @@ pub struct Timeline {
     pub(crate) began: Moment,
     /// When it last left a queue of ours, or `NEVER` if no gate is timing it.
     pub(crate) start: Moment,
-    pub(crate) head: Moment,
     /// The whole-call deadline, which a wait eats into.
     pub(crate) deadline: Moment,
-    /// A policy's limit on all the attempts of this call.
-    pub(crate) total: Moment,
+    /// Until the head, a policy's limit on all the attempts of this call. After it, when the head came,
+    /// once someone has asked. They share a word, since every layer's future holds a timeline.
+    total_or_head: Moment,
     pub(crate) progress: Progress,
 }
 
@@ -28,14 +28,7 @@ impl Timeline {
 
     #[inline]
     pub(crate) const fn new(start: Moment, deadline: Moment, total: Moment) -> Self {
-        Self {
-            began: start,
-            start,
-            head: Moment::NEVER,
-            deadline,
-            total,
-            progress: Progress::Queued,
-        }
+        Self { began: start, start, deadline, total_or_head: total, progress: Progress::Queued }
     }
 
     /// With the deadline that the request states for itself, such as in `grpc-timeout`.
@@ -84,10 +77,24 @@ impl Timeline {
         Deadlines { began: self.began, ..Deadlines::for_call(self.deadline) }
     }
 
+    /// A policy's limit on all the attempts of this call, which a body is not bound by.
+    #[inline]
+    pub(crate) fn total(&self) -> Moment {
+        if self.is_in_body() { Moment::NEVER } else { self.total_or_head }
+    }
+
+    /// The attempt has its response's head or its error.
+    #[inline]
+    pub(super) fn reach_head(&mut self) {
+        if self.was_sent() {
+            (self.progress, self.total_or_head) = (Progress::InBody, Moment::NEVER);
+        }
+    }
+
     /// No attempt waits, or starts, past this.
     #[inline]
     pub(crate) fn latest(&self) -> Moment {
-        Deadlines::current().earliest().min(self.deadline).min(self.total)
+        Deadlines::current().earliest().min(self.deadline).min(self.total())
     }
 
     /// Time in one of our queues is not the dependency's.
@@ -99,16 +106,21 @@ impl Timeline {
 
     /// The time from leaving our queues until this is first called. Call it in
     /// [`Gate::head`](super::Gate::head), and it gives the time to the head from then on.
+    #[inline]
     pub fn latency(&mut self) -> Duration {
-        if self.head.is_never() {
-            self.head = Moment::now();
-        }
-        self.head.since(self.start)
+        self.head().since(self.start)
     }
 
-    /// How long the body has been arriving, counted from the first [`latency`](Self::latency).
-    pub(super) fn time_in_body(&self) -> Duration {
-        Moment::now().since(self.head)
+    /// When the head came, or rather when this was first called after that.
+    #[inline]
+    pub(super) fn head(&mut self) -> Moment {
+        if !self.is_in_body() {
+            return Moment::now();
+        }
+        if self.total_or_head.is_never() {
+            self.total_or_head = Moment::now();
+        }
+        self.total_or_head
     }
 
     /// Whether the service has been given the request.

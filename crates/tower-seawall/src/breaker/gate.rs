@@ -1,5 +1,7 @@
 //! The breaker as a gate.
 
+use std::time::Duration;
+
 use super::{
     circuit::{Circuit, Summary},
     machine::Admission,
@@ -70,13 +72,17 @@ impl Gate for BreakerGate {
         let is_timed = ticket.packed & IS_TIMED != 0;
         if is_timed || health != Health::Success || !self.0.summary().has(Summary::IGNORES_SUCCESS)
         {
-            let number = ticket.packed >> FLAG_BITS;
-            let admission = match ticket.packed & IS_PROBE {
-                0 => Admission::Ordinary(number),
-                _ => Admission::Probe(number),
-            };
-            let (path, latency) = (&*ticket.path, is_timed.then(|| timeline.latency()));
-            self.0.step(move |machine, now| machine.record(admission, path, health, latency, now));
+            let latency = is_timed.then(|| timeline.latency());
+            record(&self.0, ticket.packed, &ticket.path, health, latency);
         }
     }
+}
+
+#[cold]
+fn record(circuit: &Circuit, packed: u64, path: &str, health: Health, latency: Option<Duration>) {
+    let admission = match packed & IS_PROBE {
+        0 => Admission::Ordinary(packed >> FLAG_BITS),
+        _ => Admission::Probe(packed >> FLAG_BITS),
+    };
+    circuit.step(|machine, now| machine.record(admission, path, health, latency, now));
 }

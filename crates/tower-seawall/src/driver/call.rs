@@ -244,7 +244,7 @@ where
         Ended { outcome, verdict, sent: permit.timeline.start, permit: permit.take() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_success(&self, gate: Option<&G>, sent: Moment, was_retry: bool) {
         let core = self.source.core_with(gate);
         core.reward(was_retry);

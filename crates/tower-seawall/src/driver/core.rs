@@ -83,7 +83,7 @@ impl Core {
         self.gauge_budget();
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn reward(&self, was_retry: bool) {
         self.condition.succeed();
         if self.earns && self.budget.as_ref().is_some_and(|budget| budget.reward(was_retry)) {

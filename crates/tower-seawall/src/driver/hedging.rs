@@ -30,7 +30,7 @@ pub(super) struct Race {
 }
 
 impl Race {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(core: &Core, idempotent: bool) -> Self {
         let (mut number, mut start, mut due) = (0, Moment::NEVER, Moment::NEVER);
         if let Some(hedging) = core.hedging.as_ref().filter(|_| idempotent) {
@@ -51,14 +51,18 @@ impl Race {
     /// `sent` is when the attempt that was answered left our queues.
     #[inline]
     pub(super) fn answered(&self, core: &Core, sent: Moment) {
-        if self.start.is_never() {
-            return;
+        if !self.start.is_never() {
+            Self::record(self.number, self.start, core, sent);
         }
+    }
+
+    #[cold]
+    fn record(number: u64, start: Moment, core: &Core, sent: Moment) {
         let now = Moment::now();
         core.condition.add_latency(now.since(sent));
-        if let Some(hedging) = core.hedging.as_ref().filter(|_| self.number > 0) {
-            hedging.traffic.answered(self.number);
-            hedging.threshold.record(|| now.since(self.start));
+        if let Some(hedging) = core.hedging.as_ref().filter(|_| number > 0) {
+            hedging.traffic.answered(number);
+            hedging.threshold.record(|| now.since(start));
         }
     }
 }

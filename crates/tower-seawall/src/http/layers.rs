@@ -68,6 +68,7 @@ pub(crate) use protocol_forms;
 /// The methods of `Inspect` by which a policy finds a request's route, policy and key.
 macro_rules! inspect_head {
     () => {
+        #[inline(always)]
         fn route<'a>(&self, request: &'a Req) -> Option<(&'a str, &'a str)> {
             Some((request.method().as_str(), request.path()))
         }

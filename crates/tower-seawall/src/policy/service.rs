@@ -102,7 +102,8 @@ impl<S: Clone, P, C, K, W> PolicyService<S, P, C, K, W> {
     {
         let (timeout, timeline) = time_limits(&state.resolved, protocol, &mut request);
         let mut timeout = ByValue::new(timeout);
-        let attempts = Attempts { service: self.inner.clone(), gate: None, total: timeline.total };
+        let attempts =
+            Attempts { service: self.inner.clone(), gate: None, total: timeline.total() };
         let (core, mut whole) = (Some(&state.core), ByValue::new(None));
         let call = Call::new(
             attempts,

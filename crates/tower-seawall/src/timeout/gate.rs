@@ -72,7 +72,7 @@ impl Gate for TimeoutGate {
 
     #[inline(always)]
     fn deadlines(&self, countdown: &Countdown, timeline: &Timeline) -> Deadlines {
-        let (head, total) = (countdown.head, timeline.total);
+        let (head, total) = (countdown.head, timeline.total());
         let head = match self.upload.as_ref().filter(|_| !timeline.is_in_body()) {
             Some(upload) => upload.extend_attempt(head).min(upload.extend_total(total)),
             None => head.min(total),
@@ -127,7 +127,7 @@ impl Gate for TimeoutGate {
         let may_stall = is_spared || self.idle.limit == Span::UNLIMITED;
         // The body may be read in another task, where this call's context is not.
         let Deadlines { whole, remote, .. } = Deadlines::current();
-        (timeline.deadline, timeline.total) = (timeline.deadline.min(whole), Moment::NEVER);
+        timeline.deadline = timeline.deadline.min(whole);
         *countdown = Countdown {
             head: Moment::NEVER,
             remote,
