@@ -209,13 +209,14 @@ impl<Res: HttpResponse> Classify<Res> for Grpc {
             None if response.status().is_success() => Verdict::SUCCESS,
             // A proxy's page. Where it means UNAVAILABLE, its status and headers tell more.
             None => {
-                let code = Some(Code::of_http(response.status()))
-                    .filter(|code| *code != Code::UNAVAILABLE);
-                judge_head(
-                    response,
-                    code.map(|code| code.verdict(false, self.0.retry_server_errors)),
-                    false,
-                )
+                let code = Code::of_http(response.status());
+                let verdict = match code.verdict(false, self.0.retry_server_errors) {
+                    _ if code == Code::UNAVAILABLE => None,
+                    // A success is judged again at its end, where a page has no status.
+                    Verdict::SUCCESS => Some(Verdict::NEUTRAL),
+                    verdict => Some(verdict),
+                };
+                judge_head(response, verdict, false)
             }
         }
     }
