@@ -13,7 +13,7 @@ use crate::{
     clock::Moment,
     event::Event,
     protocol::{Classify, Repeat},
-    strain::MUST_LAST,
+    strain::{MUST_LAST, RESTART_TIME},
 };
 
 /// A busy connection that is recycled often can turn one call away several times by chance.
@@ -66,10 +66,13 @@ where
         let core = self.source.core();
         let plan = core.plan.as_ref().filter(|plan| plan.backoff.is_default)?;
         let failing = core.condition.failing()?;
-        let own = if failing.since <= failed_at? { attempts } else { 0 };
-        match failing.hold(own, attempts + 1 == plan.max_attempts, Moment::now())? {
+        let (failed_at, now) = (failed_at?, Moment::now());
+        let own = if failing.since <= failed_at { attempts } else { 0 };
+        match failing.hold(own, attempts + 1 == plan.max_attempts, now)? {
             _ if core.condition.is_strained() => None,
             Hold::UntilBack(until) => self.plan_wait(None, until),
+            // Each new run of other calls' failures would hold it again.
+            Hold::Briefly(_) if now >= failed_at + RESTART_TIME => None,
             Hold::Briefly(until) => {
                 let due = until + plan.backoff.delay(1, None, &mut core.fork_random());
                 (due + MUST_LAST < self.timeline(None).latest()).then_some(due)
