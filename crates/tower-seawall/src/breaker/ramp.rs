@@ -10,6 +10,8 @@ use crate::strain::has_climbed;
 /// The window is lifted once it has refused nothing for this long.
 const UNNEEDED_FOR: Duration = Duration::from_secs(5);
 const CUT: f64 = 0.75;
+/// Latency that stays high this long under one call at a time is not of our making.
+const SLOWER_FOR_GOOD: Duration = Duration::from_secs(5);
 
 /// A limit on the calls in flight, which grows and shrinks as TCP's window does.
 #[derive(Clone, Copy, Debug)]
@@ -43,12 +45,16 @@ impl Ramp {
         in_flight: usize,
         now: Instant,
     ) {
-        let is_queueing = has_climbed(sample.latency.min(recent), self.baseline);
-        if !(sample.failed || is_queueing) {
+        let latency = sample.latency.min(recent);
+        if !(sample.failed || has_climbed(latency, self.baseline)) {
             // A window that is not in use has shown nothing.
             self.window = (self.window + 1.0).min(self.window.max(2.0 * in_flight as f64));
+        } else if self.limit() == 1 {
+            if self.cut_at + SLOWER_FOR_GOOD <= now {
+                self.baseline = latency;
+            }
         } else if self.cut_at + sample.latency <= now {
-            (self.window, self.cut_at) = ((self.window * CUT).max(1.0), now);
+            (self.window, self.cut_at) = (self.window * CUT, now);
         }
     }
 }
