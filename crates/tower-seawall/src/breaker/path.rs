@@ -21,5 +21,5 @@ pub(super) fn covers(prefix: &str, path: &str) -> bool {
 pub(super) fn shared<'a>(one: &'a str, other: &str) -> &'a str {
     let same = one.split('/').zip(other.split('/')).take_while(|(one, other)| one == other);
     let length: usize = same.map(|(segment, _)| segment.len() + 1).sum();
-    one[..length.saturating_sub(1)].trim_end_matches('/')
+    &one[..length.saturating_sub(1)]
 }
