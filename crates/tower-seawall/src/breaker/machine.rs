@@ -118,7 +118,7 @@ impl Machine {
             let outage = &mut self.outages[index];
             let Some(due) = outage.due().filter(|&due| due <= now) else { continue };
             if outage.state() == State::HalfOpen {
-                self.close(index, due);
+                self.close(index, Reason::ProbesSucceeded, due);
             } else {
                 outage.start_probing();
                 let prefix = outage.prefix.clone();
@@ -137,7 +137,13 @@ impl Machine {
             _ if self.forced == Some(State::Open) => {
                 Rejection { retry_after: None, wait_until: None }
             }
-            None => return Ok(Admission::Ordinary(self.generation)),
+            None => {
+                // Or a record that is never called again would keep the breaker half-open for good.
+                while let Some(index) = self.outages.iter().position(|it| it.is_idle(now)) {
+                    self.close(index, Reason::Idle, now);
+                }
+                return Ok(Admission::Ordinary(self.generation));
+            }
             Some(index) => {
                 let outage = &mut self.outages[index];
                 let Err(wait) = outage.admit(self.probes + 1, is_new, &self.settings, now) else {
@@ -229,20 +235,20 @@ impl Machine {
     fn judge_probe(&mut self, index: usize, number: u64, sample: Option<Sample<'_>>, now: Instant) {
         let Self { outages, settings, latency, random, .. } = self;
         match outages[index].judge(number, sample, settings, latency, random, now) {
-            Some(Reason::ProbesSucceeded) => self.close(index, now),
+            Some(reason @ Reason::ProbesSucceeded) => self.close(index, reason, now),
             Some(reason) => self.note(reason, self.outages[index].prefix.clone(), now),
             None => {}
         }
     }
 
-    fn close(&mut self, index: usize, time: Instant) {
+    fn close(&mut self, index: usize, reason: Reason, time: Instant) {
         let Outage { prefix, history, .. } = self.outages.remove(index);
         self.counters.iter_mut().for_each(Counter::restart);
         self.generation += 1;
         let ends = time + TIME_TO_END_OUTAGE;
         self.recovery =
             Some(Box::new(Recovery { prefix: prefix.clone(), history, ends, successes: 0 }));
-        self.note(Reason::ProbesSucceeded, prefix, time);
+        self.note(reason, prefix, time);
     }
 
     /// Forgets all that was counted, and holds the `forced` state if there is one.
@@ -279,7 +285,10 @@ impl Machine {
             self.tripped_at = Some(time);
             self.trips += 1;
         }
-        if from != to || reason.is_trip() || reason == Reason::ProbesSucceeded {
+        if from != to
+            || reason.is_trip()
+            || matches!(reason, Reason::ProbesSucceeded | Reason::Idle)
+        {
             self.transitions.push_back(Transition { from, to, reason, prefix, time });
         }
     }

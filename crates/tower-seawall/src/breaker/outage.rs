@@ -18,6 +18,8 @@ use crate::{
 
 /// What a call is told to wait while a probe is out. A probe's length cannot be known.
 const WAIT_FOR_PROBE: Duration = Duration::from_secs(1);
+/// How long a half-open prefix is kept with no call to probe it.
+const IDLE_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(super) struct Outage {
@@ -30,6 +32,7 @@ pub(super) struct Outage {
     quickest: Duration,
     /// Calls refused since the last probe was sent.
     rejections: u32,
+    called_at: Instant,
     phase: Phase,
 }
 
@@ -67,6 +70,7 @@ impl Outage {
             successes: 0,
             quickest: Duration::MAX,
             rejections: 0,
+            called_at: now,
             phase,
         }
     }
@@ -84,6 +88,10 @@ impl Outage {
             Phase::Open { until, .. } => Some(until),
             Phase::HalfOpen { ramp, .. } => ramp.map(|ramp| ramp.lifts_at),
         }
+    }
+
+    pub(super) fn is_idle(&self, now: Instant) -> bool {
+        self.state() == State::HalfOpen && self.called_at + IDLE_AFTER <= now
     }
 
     pub(super) fn start_probing(&mut self) {
@@ -104,6 +112,7 @@ impl Outage {
         settings: &Settings,
         now: Instant,
     ) -> Result<(), Duration> {
+        self.called_at = now;
         self.rejections = self.rejections.saturating_add(is_new.into());
         match &mut self.phase {
             Phase::Open { earliest, until } => {

@@ -148,6 +148,8 @@ words! {
         ProbeFailed = "probe_failed",
         /// Enough probes succeeded.
         ProbesSucceeded = "probes_succeeded",
+        /// A half-open prefix had no call for a minute, while other paths were in use.
+        Idle = "idle",
         /// Someone forced the state.
         Forced = "forced",
         /// Someone reset the breaker.
@@ -159,7 +161,7 @@ impl Reason {
     /// Whether a rule has opened the breaker.
     pub(crate) fn is_trip(self) -> bool {
         use Reason::*;
-        !matches!(self, CooldownOver | ProbeFailed | ProbesSucceeded | Forced | Reset)
+        !matches!(self, CooldownOver | ProbeFailed | ProbesSucceeded | Idle | Forced | Reset)
     }
 }
 
