@@ -35,6 +35,18 @@ fn each_policy_is_explained_with_its_routes_time_load_and_trip() {
 }
 
 #[test]
+fn wait_for_a_restart_is_explained_only_where_calls_may_wait() {
+    let words = |settings| check("check policy.toml", settings).words;
+    let by_default = words("timeout.attempt = '1s'");
+    assert_has(&by_default, "at most 5.3s for a response's head");
+    assert_has(&by_default, "Those that the breaker refuses wait too");
+    assert_has(&words("breaker.cooldown = '1s'"), "None waits for the breaker.");
+    for settings in ["retry = false", "breaker.cooldown = '1s'\nretry.backoff.jitter = 'equal'"] {
+        assert!(!words(settings).contains("come back"), "{settings}");
+    }
+}
+
+#[test]
 fn adaptive_limit_hedge_and_rate_limit_are_explained() {
     let file = r#"
         bulkhead = { limit = 20, adaptive = { min = 1, max = 1000 } }
@@ -77,8 +89,8 @@ fn invalid_file_exits_with_2_and_names_the_line() {
 
 #[test]
 fn longest_call_is_what_the_real_layers_take() {
-    let policy =
-        "{ timeout.attempt = '200ms', retry.backoff = { base = '50ms', jitter = 'none' } }";
+    let policy = "{ timeout.attempt = '200ms', retry.backoff = { base = '50ms', jitter = 'none' }, \
+                  breaker.cooldown = '1s' }";
     let policies: Policies = format!("defaults = {policy}").parse().unwrap();
     assert_eq!(policies.explain().unwrap()[0].longest_call, Some(Duration::from_millis(750)));
 

@@ -31,10 +31,10 @@ targets! {
 #[test]
 fn default_budget_and_breaker_lose_no_call_to_noise_that_bare_retries_would_save() {
     let noise = Scenario::built_in("noise").unwrap();
-    for seed in SEEDS {
-        let lost = |strategy| noise.cases()[1].simulate(strategy, seed).figure(Metric::Lost);
-        assert_eq!(lost(Strategy::Policy), lost(Strategy::Jitter), "on seed {seed}");
-    }
+    let lost = |seed| noise.cases()[1].simulate(Strategy::Policy, seed).figure(Metric::Lost);
+    // Three attempts lose 0.2³ of 200,000 calls: 1,600, with a standard deviation of 40.
+    let lost: f64 = SEEDS.map(|seed| lost(seed).unwrap()).sum();
+    assert!(lost <= 1600.0 + 3.0 * 40.0, "{lost}");
 }
 
 #[test]

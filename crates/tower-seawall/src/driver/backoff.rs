@@ -26,7 +26,7 @@ pub struct Backoff {
     pub(super) max: Duration,
     pub(super) jitter: Jitter,
     /// The first wait is not the user's, so it gives way to a lower cap.
-    pub(crate) is_default: bool,
+    has_default_base: bool,
 }
 
 #[derive(Clone)]
@@ -73,7 +73,7 @@ impl Backoff {
     }
 
     fn with(curve: Curve, max: Duration) -> Self {
-        Self { curve, max, jitter: Jitter::Full, is_default: false }
+        Self { curve, max, jitter: Jitter::Full, has_default_base: false }
     }
 
     /// Multiplies each wait by `factor` to get the next. A custom curve ignores it.
@@ -169,18 +169,25 @@ impl Backoff {
         longest.min(self.max)
     }
 
+    /// Whether the user has set none of it, so that a retry may go later than it says.
+    pub(crate) fn is_default(&self) -> bool {
+        self.has_default_base
+            && (self.max, self.jitter) == (DEFAULT_MAX, Jitter::Full)
+            && matches!(self.curve, Curve::Exponential { factor: 2.0, .. })
+    }
+
     /// Checks that the settings make sense.
     pub fn check(&self) -> Checked {
         let Curve::Exponential { base, factor } = self.curve else { return Ok(()) };
         require_factor("retry.backoff.factor", factor)?;
         let advice = format_args!("at least the first wait, which is {base:?}");
-        require(self.max >= base || self.is_default, "retry.backoff.max", self.max, advice)
+        require(self.max >= base || self.has_default_base, "retry.backoff.max", self.max, advice)
     }
 }
 
 impl Default for Backoff {
     fn default() -> Self {
-        Self { is_default: true, ..Self::exponential(Duration::from_millis(100)) }
+        Self { has_default_base: true, ..Self::exponential(Duration::from_millis(100)) }
     }
 }
 

@@ -125,7 +125,7 @@ pub struct BudgetBuilder {
     pub(super) tokens: usize,
     pub(super) per_success: f64,
     pub(super) per_second: f64,
-    pub(crate) is_default: bool,
+    pub(super) is_default: bool,
 }
 
 impl BudgetBuilder {

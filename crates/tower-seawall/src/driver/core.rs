@@ -72,7 +72,8 @@ impl Core {
             retries.paid = cost;
             return Ok(());
         }
-        let failing = self.condition.failing().filter(|_| is_default && !is_strained);
+        let may_wait = is_default && self.plan.as_ref().is_some_and(|it| it.backoff.is_default());
+        let failing = self.condition.failing().filter(|_| may_wait && !is_strained);
         (retries.paid, retries.unpaid_until) = (0, failing.and_then(|it| it.refills_by(due)));
         unless(retries.unpaid_until.is_none(), NoRetry::BudgetSpent)
     }

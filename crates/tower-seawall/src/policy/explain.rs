@@ -124,9 +124,7 @@ impl Resolved {
     }
 
     fn waits_out_a_restart(&self) -> bool {
-        let default_budget = self.retry.own_budget.is_some_and(|budget| budget.is_default);
-        let by_default = self.waits_for_the_breaker() || self.retry.plan.backoff.is_default;
-        self.retries() > 0 && (by_default || default_budget)
+        self.retries() > 0 && (self.waits_for_the_breaker() || self.retry.plan.backoff.is_default())
     }
 
     /// The backoffs, and the wait for a restart.
