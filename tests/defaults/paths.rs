@@ -57,6 +57,25 @@ async fn two_broken_routes_with_successes_between_leave_the_rest_alone() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn breaker_that_opened_too_widely_soon_closes_and_stays_closed() {
+    for stack in STACKS {
+        let dependency = Dependency::new(|hit| if hit.path == "/ok" { OK } else { BROKEN });
+        let (client, mut random) = (Client::new(stack, &dependency), StdRng::seed_from_u64(1));
+        let paths: Vec<_> = (0..3000)
+            .map(|_| {
+                if random.random_bool(0.06) {
+                    "/ok"
+                } else {
+                    ["/a", "/b"][random.random_range(0..2)]
+                }
+            })
+            .collect();
+        let calls = steadily(50, secs(60), |number| client.get(paths[number as usize])).await;
+        assert_eq!(lost(calls[1500..].iter().filter(|it| it.path == "/ok")), 0, "{stack:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn prefix_covers_whole_segments() {
     for stack in STACKS {
         let client = brittle(stack);

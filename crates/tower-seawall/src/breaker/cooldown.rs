@@ -13,7 +13,7 @@ use crate::{
 
 const SHORTEST: Duration = Duration::from_millis(50);
 pub(super) const FIRST: Duration = Duration::from_millis(250);
-const FOR_FEW_CALLS: Duration = Duration::from_secs(3);
+const FOR_FEW_CALLS: Duration = Duration::from_secs(5);
 pub(super) const LONGEST: Duration = Duration::from_secs(30);
 /// The default cooldown ends early once it has cost this many rejections.
 pub(super) const REJECTIONS: u32 = 40;
@@ -21,7 +21,7 @@ pub(super) const REJECTIONS: u32 = 40;
 /// How long an open breaker rejects calls before it sends a probe.
 ///
 /// The default is 250 ms at first, and then a twentieth of the outage's age, up to 30 s, with jitter.
-/// It ends early after 40 rejections and 50 ms, and is up to 3 s for a client that makes few calls.
+/// It ends early after 40 rejections and 50 ms, and is up to 5 s for a client that makes few calls.
 /// A trip soon after closing is a relapse, and each relapse waits about twice as long as the one before,
 /// up to a third of the outage's age. A `Duration` converts to a fixed cooldown.
 ///
@@ -93,7 +93,7 @@ impl Cooldown {
             random.random_range(scale(longest, 1.0 / 1.2).max(SHORTEST)..=longest)
         };
         // Calls come about as slowly as they did before the trip, and so few are at stake.
-        let for_few_calls = (2 * history.time_to_trip).min(FOR_FEW_CALLS);
+        let for_few_calls = (2 * history.time_to_trip).min(age / 3).min(FOR_FEW_CALLS);
         let most =
             if age < RESTART_TIME { FIRST } else { (age / 20).max(for_few_calls).max(FIRST) };
         let (mut least, most) = (jittered(SHORTEST), jittered(most));

@@ -76,10 +76,10 @@ impl Counter {
         is_met.then_some((now, ""))
     }
 
-    /// Forgets what led to a trip. The default rule has spent that already, and keeps its odds.
-    pub(super) fn restart(&mut self) {
+    /// Forgets what led to a trip. The default rule keeps its odds, or takes the probes' if those are higher.
+    pub(super) fn restart(&mut self, odds: f64) {
         match &mut self.memory {
-            Memory::Streak(streak) => streak.succeed(),
+            Memory::Streak(streak) => streak.restart(odds),
             _ => *self = Self::new(self.rule),
         }
     }

@@ -242,8 +242,9 @@ impl Machine {
     }
 
     fn close(&mut self, index: usize, reason: Reason, time: Instant) {
+        let odds = self.outages[index].odds();
         let Outage { prefix, history, .. } = self.outages.remove(index);
-        self.counters.iter_mut().for_each(Counter::restart);
+        self.counters.iter_mut().for_each(|counter| counter.restart(odds));
         self.generation += 1;
         let ends = time + TIME_TO_END_OUTAGE;
         self.recovery =

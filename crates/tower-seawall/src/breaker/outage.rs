@@ -18,6 +18,8 @@ use crate::{
 
 /// What a call is told to wait while a probe is out. A probe's length cannot be known.
 const WAIT_FOR_PROBE: Duration = Duration::from_secs(1);
+/// After a probe has succeeded, this many failed ones are followed by the shortest cooldown.
+const QUICK_PROBES: u32 = 64;
 /// How long a half-open prefix is kept with no call to probe it.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 
@@ -28,6 +30,8 @@ pub(super) struct Outage {
     reason: Reason,
     pub(super) under_strain: bool,
     successes: usize,
+    /// Probes that have failed since the first of those.
+    failures_between: u32,
     /// The latency of the quickest of those.
     quickest: Duration,
     /// Calls refused since the last probe was sent.
@@ -68,6 +72,7 @@ impl Outage {
             reason,
             under_strain,
             successes: 0,
+            failures_between: 0,
             quickest: Duration::MAX,
             rejections: 0,
             called_at: now,
@@ -88,6 +93,11 @@ impl Outage {
             Phase::Open { until, .. } => Some(until),
             Phase::HalfOpen { ramp, .. } => ramp.map(|ramp| ramp.lifts_at),
         }
+    }
+
+    /// The failures for each success, among the probes since the dependency first answered.
+    pub(super) fn odds(&self) -> f64 {
+        f64::from(self.failures_between.min(QUICK_PROBES)) / self.successes.max(1) as f64
     }
 
     pub(super) fn is_idle(&self, now: Instant) -> bool {
@@ -161,8 +171,11 @@ impl Outage {
                 (self.successes, self.quickest) = (0, Duration::MAX);
             }
             self.history.failed_probes = self.history.failed_probes.saturating_add(1);
-            let cooldown = settings.cooldown.next(&mut self.history, latency, now, random);
-            self.phase = Phase::open(cooldown, now);
+            let (least, most) = settings.cooldown.next(&mut self.history, latency, now, random);
+            self.failures_between =
+                if self.successes > 0 { self.failures_between.saturating_add(1) } else { 0 };
+            let is_partly_up = (1..=QUICK_PROBES).contains(&self.failures_between);
+            self.phase = Phase::open((least, if is_partly_up { least } else { most }), now);
             return Some(Reason::ProbeFailed);
         }
         (self.successes, self.quickest) = (self.successes + 1, self.quickest.min(latency));

@@ -25,7 +25,12 @@ pub(super) struct Streak {
 }
 
 impl Streak {
-    pub(super) fn succeed(&mut self) {
+    pub(super) fn restart(&mut self, odds: f64) {
+        self.succeed();
+        self.odds = self.odds.max(odds);
+    }
+
+    fn succeed(&mut self) {
         let run = self.run.take().map_or(0, |(failures, _)| failures);
         self.prefix = None;
         self.odds += (f64::from(run) - self.odds) / RECENT_SUCCESSES;

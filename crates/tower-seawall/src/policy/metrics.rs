@@ -20,6 +20,7 @@
 //! | `seawall.breaker.transitions` | counter | `from`, `to`, `reason` | State changes |
 //! | `seawall.breaker.open.duration` | histogram | | Seconds from a trip to the recovery |
 //! | `seawall.rejections` | counter | `cause` | Calls refused without being sent |
+//! | `seawall.waits` | counter | | Calls that began to wait out a restart |
 //! | `seawall.retries` | counter | | Retries begun |
 //! | `seawall.retries.skipped` | counter | `reason` | Why a retry was not made |
 //! | `seawall.retry.budget` | gauge | | Tokens left, in the budget that last changed |
