@@ -19,6 +19,7 @@ pages! {
     patterns = "patterns.md",
     policies = "policies.md",
     queue = "queue.md",
+    replicas = "replicas.md",
     servers = "servers.md",
     simulator = "simulator.md",
 }

@@ -41,11 +41,25 @@ fn leaves_its_folder(path: &str) -> bool {
     path.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | "..")))
 }
 
-/// The request as the upstream should get it.
-pub fn request(upstream: &Uri, mut request: Request) -> Request {
-    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-    let target = [upstream.path().trim_end_matches('/'), request.uri().path(), &query].concat();
+/// The path that the upstream's URL puts before each request's.
+pub fn base(upstream: &Uri) -> &str {
+    upstream.path().trim_end_matches('/')
+}
+
+/// Puts the upstream in place of whatever host the caller named. A policy may then choose a replica.
+pub fn address(upstream: &Uri, mut request: Request) -> Request {
     let mut uri = upstream.clone().into_parts();
+    uri.path_and_query = request.uri().path_and_query().cloned();
+    *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
+    request.headers_mut().remove(header::HOST);
+    request
+}
+
+/// The request as the upstream should get it.
+pub fn request(base: &str, mut request: Request) -> Request {
+    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+    let target = [base, request.uri().path(), &query].concat();
+    let mut uri = request.uri().clone().into_parts();
     uri.path_and_query = target.parse().ok();
     // A target that has grown too long becomes a URL with no host, which the client refuses.
     *request.uri_mut() = Uri::from_parts(uri).unwrap_or_default();
@@ -53,7 +67,6 @@ pub fn request(upstream: &Uri, mut request: Request) -> Request {
     let version = std::mem::replace(request.version_mut(), Version::HTTP_11);
     let headers = request.headers_mut();
     pass_on(headers, version);
-    headers.remove(header::HOST);
     // HTTP/2 may split the cookies over several fields, and HTTP/1 may not (RFC 9113 §8.2.3).
     let cookies: Vec<_> =
         headers.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();

@@ -4,12 +4,14 @@
 //! cargo run --release --example gateway -- --config examples/gateway.toml \
 //!     --listen 127.0.0.1:8080 --upstream http://127.0.0.1:3000 --admin 127.0.0.1:9090
 //! ```
+//!
+//! Give `--upstream` more than once, and it balances over them.
 
 mod forward;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::{Json, Router, extract::Request, middleware::from_fn, routing::get, serve::ListenerExt};
 use clap::Parser;
 use http::Uri;
@@ -20,9 +22,9 @@ use hyper_util::{
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tower::ServiceBuilder;
-use tower_seawall::{KnownClientLayer, Policies, ServerLayer, policy::Registry};
+use tower_seawall::{KnownClientLayer, Policies, Replicas, ServerLayer, policy::Registry};
 
-/// Proxies requests to one upstream through a file's policies. SIGHUP reloads the file.
+/// Proxies requests to an upstream through a file's policies. SIGHUP reloads the file.
 #[derive(Parser)]
 struct Arguments {
     /// The policy file.
@@ -31,9 +33,9 @@ struct Arguments {
     /// Where to take requests.
     #[arg(long, value_name = "ADDR")]
     listen: SocketAddr,
-    /// Where to send them, such as http://127.0.0.1:3000.
-    #[arg(long, value_name = "URL", value_parser = upstream)]
-    upstream: Uri,
+    /// Where to send them, such as http://127.0.0.1:3000. Repeat it for each replica.
+    #[arg(long, value_name = "URL", value_parser = upstream, required = true)]
+    upstream: Vec<Uri>,
     /// Where to serve /metrics and /snapshot. They have no authentication.
     #[arg(long, value_name = "ADDR")]
     admin: Option<SocketAddr>,
@@ -60,8 +62,17 @@ async fn run(Arguments { config, listen, upstream, admin }: Arguments) -> anyhow
     // The recorder must be there before the policies are.
     let metrics = admin.map(|_| install_recorder()).transpose()?;
 
-    // There is one upstream, so there is one state, whatever host a caller names.
-    let policies = Policies::load(&config)?.http()?.key_by(|_: &Request| None);
+    let first = upstream[0].clone();
+    let base = forward::base(&first).to_owned();
+    ensure!(upstream.iter().all(|url| forward::base(url) == base), "the upstreams' paths differ");
+    let origins = upstream.iter().flat_map(Uri::authority).map(|host| format!("http://{host}"));
+    let replicas = (upstream.len() > 1).then(|| Replicas::list(origins));
+    let load = move || {
+        anyhow::Ok(replicas.iter().cloned().fold(Policies::load(&config)?, Policies::replicas))
+    };
+
+    // There is one dependency, so there is one state.
+    let policies = load()?.http()?.key_by(|_: &Request| None);
 
     #[cfg(unix)]
     {
@@ -69,8 +80,13 @@ async fn run(Arguments { config, listen, upstream, admin }: Arguments) -> anyhow
         let (mut hangups, policies) = (signal(SignalKind::hangup())?, policies.clone());
         tokio::spawn(async move {
             while hangups.recv().await.is_some() {
-                // A bad file changes nothing, and has been logged.
-                let _ = policies.reload_from(&config);
+                match load() {
+                    // It logs its own result.
+                    Ok(new) => _ = policies.reload(new),
+                    Err(error) => {
+                        tracing::error!(%error, "policies not reloaded; the old ones stay")
+                    }
+                }
             }
         });
     }
@@ -89,11 +105,12 @@ async fn run(Arguments { config, listen, upstream, admin }: Arguments) -> anyhow
     let proxy = ServiceBuilder::new()
         .layer(from_fn(forward::refuse_or_answer))
         .layer(ServerLayer::http())
+        .map_request(move |request| forward::address(&first, request))
         .layer(policies)
         // The next two only edit the one request and its response, so a write that was refused a
         // connection may still be sent again.
         .layer(KnownClientLayer)
-        .map_request(move |request| forward::request(&upstream, request))
+        .map_request(move |request| forward::request(&base, request))
         .map_response(forward::response)
         .service(Client::builder(TokioExecutor::new()).build(connector));
     let listener = bind(listen, "proxy").await?.tap_io(|stream| drop(stream.set_nodelay(true)));

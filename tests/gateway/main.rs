@@ -3,6 +3,7 @@
 mod forwarding;
 mod process;
 mod prometheus;
+mod replicas;
 
 use std::process::Stdio;
 
@@ -115,11 +116,7 @@ async fn sighup_reloads_and_keeps_an_open_breaker() {
         gateway.get("/").await;
     }
     for file in ["not toml".to_owned(), format!("{THREE_STRIKES}\nbulkhead.limit = 7")] {
-        std::fs::write(&gateway.config, file).unwrap();
-        let hang_up = format!("kill -HUP {}", gateway.process.id().unwrap());
-        assert!(
-            std::process::Command::new("sh").args(["-c", &hang_up]).status().unwrap().success()
-        );
+        gateway.reload(&file);
         assert_eq!(gateway.get("/").await.status(), 503);
     }
     until(async || gateway.snapshot().await[0]["keys"][0]["bulkhead"]["limit"] == 7).await;
@@ -133,6 +130,7 @@ async fn bad_file_or_upstream_stops_it_with_the_reason() {
     for (upstream, reason) in [
         (closed_port(), "line 2, defaults.retry.attempts"),
         ("localhost:3000".into(), "give an http:// URL"),
+        (format!("{0}/a {0}/b", closed_port()), "paths differ"),
     ] {
         let output =
             Gateway::command(&config, &upstream).stderr(Stdio::piped()).output().await.unwrap();

@@ -25,23 +25,20 @@ fn program() -> PathBuf {
 }
 
 impl Gateway {
-    pub fn command(config: &NamedTempFile, upstream: &str) -> Command {
+    /// `upstreams` are separated by spaces.
+    pub fn command(config: &NamedTempFile, upstreams: &str) -> Command {
         let mut command = Command::new(program());
-        command.arg("--config").arg(config.path()).args([
-            "--listen",
-            "127.0.0.1:0",
-            "--upstream",
-            upstream,
-        ]);
+        command.arg("--config").arg(config.path()).args(["--listen", "127.0.0.1:0"]);
+        command.args(upstreams.split(' ').flat_map(|upstream| ["--upstream", upstream]));
         command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
         command
     }
 
-    pub async fn start(policies: &str, upstream: &str) -> Self {
+    pub async fn start(policies: &str, upstreams: &str) -> Self {
         let config = NamedTempFile::new().unwrap();
         std::fs::write(&config, policies).unwrap();
         let mut process =
-            Self::command(&config, upstream).args(["--admin", "127.0.0.1:0"]).spawn().unwrap();
+            Self::command(&config, upstreams).args(["--admin", "127.0.0.1:0"]).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
         let mut address = async || {
             lines.next_line().await.unwrap().unwrap().rsplit(' ').next().unwrap().to_owned()
@@ -51,6 +48,16 @@ impl Gateway {
 
     pub async fn get(&self, path: &str) -> reqwest::Response {
         client().get(format!("{}{path}", self.url)).send().await.unwrap()
+    }
+
+    /// Replaces the policy file, and sends SIGHUP.
+    #[cfg(unix)]
+    pub fn reload(&self, policies: &str) {
+        std::fs::write(&self.config, policies).unwrap();
+        let hang_up = format!("kill -HUP {}", self.process.id().unwrap());
+        assert!(
+            std::process::Command::new("sh").args(["-c", &hang_up]).status().unwrap().success()
+        );
     }
 
     pub async fn snapshot(&self) -> serde_json::Value {

@@ -74,6 +74,14 @@ metrics! {
     Avoidable: Share = "avoidable loss",
     /// Attempts during the faults, for each call made during them.
     FaultLoad: Ratio = "load during the fault",
+    /// With replicas: the calls lost at any time, as a fraction of those made during the faults.
+    FaultLost: Share = "lost in the fault",
+    /// With replicas: the attempts at those that a fault has singled out, as the same kind of fraction.
+    SentToFaulty: Share = "sent to faulty replicas",
+    /// With replicas: the 99th percentile of the time that a call made during the faults takes to end.
+    FaultP99: Seconds = "p99 in the fault",
+    /// With replicas: the least part of its fair share that one gets, from 10 s after the last fault.
+    LeastShare: Share = "least share once healed",
     /// From the end of the last fault to the last lost call or, where callers go on until one call
     /// succeeds, to the last success.
     Back: Seconds = "time to recover",
@@ -106,7 +114,18 @@ impl Metric {
         use Metric::*;
         matches!(
             self,
-            Calls | AttemptsPerCall | Lost | LostShare | Avoidable | FaultLoad | P50 | P99 | P999
+            Calls
+                | AttemptsPerCall
+                | Lost
+                | LostShare
+                | Avoidable
+                | FaultLoad
+                | FaultLost
+                | SentToFaulty
+                | FaultP99
+                | P50
+                | P99
+                | P999
         )
     }
 

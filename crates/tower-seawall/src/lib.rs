@@ -50,6 +50,7 @@
 //! | `http`, `grpc` | The `http` and `grpc` forms of each layer, and `ServerLayer` |
 //! | `policy`, `config`, `schema` | `Policy`, routes, keys and the registry; the policy file; its JSON Schema |
 //! | `rate-limit` | `RateLimitLayer`, which `policy` also brings |
+//! | `balance` | `Replicas` and `BalanceLayer`, and with `policy`, a policy's `replicas` |
 //! | `metrics` | Every policy reports to the `metrics` facade |
 //! | `fault` | A layer that injects errors, delays and hangs, for tests |
 //! | `hyper`, `reqwest` | Those clients' requests and errors |
@@ -61,6 +62,8 @@
 #![cfg_attr(not(feature = "policy"), allow(dead_code, unused_imports))]
 
 pub mod attempt;
+#[cfg(feature = "balance")]
+pub mod balance;
 pub mod breaker;
 pub mod bulkhead;
 pub mod closure;
@@ -95,6 +98,8 @@ mod keyed;
 mod on_error;
 mod plumbing;
 mod protect;
+#[cfg(feature = "balance")]
+mod replica;
 mod setting;
 mod strain;
 mod tool_unavailable;
@@ -103,6 +108,8 @@ mod verdict;
 mod words;
 
 pub use attempt::{Gate, GateLayer, KnownClient, KnownClientLayer};
+#[cfg(feature = "balance")]
+pub use balance::{BalanceLayer, Replicas};
 pub use breaker::CircuitBreakerLayer;
 pub use bulkhead::BulkheadLayer;
 pub use closure::Standard;

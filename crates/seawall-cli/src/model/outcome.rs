@@ -47,7 +47,7 @@ fn measure(
     let latency = |quantile| {
         (!calls.latency.is_empty()).then(|| time_at(quantile, &calls.latency, calls.latency.len()))
     };
-    let during = &tally.during_faults;
+    let (during, replicas) = (&tally.during_faults, case.dependency.replicas);
     let per_call_during_faults = |count: f64| {
         (case.requests.is_some() && during.calls > 0).then(|| count / during.calls as f64)
     };
@@ -66,6 +66,15 @@ fn measure(
         Metric::LostShare => per_call(lost),
         Metric::Avoidable => per_call_during_faults(lost - during.unavoidable),
         Metric::FaultLoad => per_call_during_faults(during.attempts as f64),
+        Metric::FaultLost => replicas.and(per_call_during_faults(lost)),
+        Metric::SentToFaulty => replicas.and(per_call_during_faults(during.at_faulty as f64)),
+        Metric::FaultP99 => (replicas.is_some() && during.calls > 0)
+            .then(|| time_at(0.99, &during.time_to_end, during.calls)),
+        Metric::LeastShare => {
+            let (least, all) =
+                (tally.once_healed.iter().min()?, tally.once_healed.iter().sum::<u64>());
+            (all > 0).then(|| (least * u64::from(case.replicas())) as f64 / all as f64)
+        }
         Metric::Back => time_to_recover(case, calls),
         Metric::Goodput => Some(tally.successes_in_time as f64 / case.duration.as_secs_f64()),
         Metric::CapacityUsed => {

@@ -43,13 +43,20 @@ impl Case {
         seed: u64,
         advance: impl Fn(u64),
     ) -> Outcome {
-        let policy = strategy.policy(self);
+        // The policy's own replicas are real hosts, which a simulation must leave alone.
+        let policy = strategy.policy(self).map(Policy::no_replicas);
+        let replicas = self.dependency.replicas.filter(|_| strategy == Strategy::Policy);
         let stack = |inner, place: Place<'_>| match &policy {
             None => inner,
             Some(policy) if place.is_inner && strategy != Strategy::Policy => {
                 oblivious(place.protect(inner, policy))
             }
-            Some(policy) => place.protect(inner, policy),
+            Some(policy) => match replicas.filter(|_| place.target == Target::Dependency) {
+                Some(count) => {
+                    place.protect(inner, &policy.clone().replicas(over_http::replicas(count.0)))
+                }
+                None => place.protect(inner, policy),
+            },
         };
         let runtime =
             runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
@@ -113,7 +120,8 @@ impl Place<'_> {
         const CHECKED: &str = "the policy has been checked";
         let policy = policy.clone().seed(self.seed).metrics(false);
         if self.world.case.requests.is_some() {
-            return over_http::protect(self.watch(policy.http().expect(CHECKED)), inner);
+            let layer = policy.client(over_http::protocol()).expect(CHECKED);
+            return over_http::protect(self.watch(layer), inner);
         }
         let service = self.watch(policy.on_error().expect(CHECKED)).layer(inner);
         Link::new(move |request| service.clone().call(request))
@@ -122,10 +130,10 @@ impl Place<'_> {
     fn watch<P: Protocol>(&self, layer: PolicyLayer<P>) -> PolicyLayer<P> {
         let snapshot = layer.snapshot().swap_remove(0);
         if snapshot.keys[0].breaker.is_some() && self.target == Target::Dependency {
-            layer
-                .breakers(&snapshot.name)
-                .iter()
-                .for_each(|(_, breaker)| self.world.watch(breaker));
+            // With replicas, theirs are the breakers that trip.
+            let breakers = layer.breakers(&snapshot.name);
+            let own = usize::from(breakers.len() > 1);
+            breakers.iter().skip(own).for_each(|(_, breaker)| self.world.watch(breaker));
         }
         layer
     }

@@ -89,7 +89,7 @@ impl Server {
         for fault in &case.faults {
             let mut strikes = || {
                 fault.span.contains(&now)
-                    && request.is_among(fault.only)
+                    && request.is_open_to(fault)
                     && self.random.random_bool(fault.share)
             };
             match fault.effect {

@@ -7,6 +7,9 @@ use hdrhistogram::Histogram;
 use super::{Request, Timeline, avoidable::chance_of_unavoidable_loss};
 use crate::{Case, scenario::MOST_OPEN_CALLS};
 
+/// How long after the last fault each replica should have its share again.
+const TIME_TO_HEAL: Duration = Duration::from_secs(10);
+
 /// Which dependency a call is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Target {
@@ -25,14 +28,20 @@ pub(super) struct Tally {
     /// Successes before the scenario's duration was over.
     pub(super) successes_in_time: u64,
     pub(super) during_faults: DuringFaults,
+    /// Each replica's attempts, once it has had time to heal.
+    pub(super) once_healed: Vec<u64>,
     pub(super) timeline: Timeline,
 }
 
 /// What began within the span of the faults.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct DuringFaults {
     pub(super) calls: u64,
     pub(super) attempts: u64,
+    /// Those attempts that went to a replica which a fault had singled out.
+    pub(super) at_faulty: u64,
+    /// How long each of those calls took, whether or not it succeeded, in milliseconds.
+    pub(super) time_to_end: Histogram<u64>,
     /// How many of those calls are expected to be lost under any policy.
     pub(super) unavoidable: f64,
 }
@@ -62,11 +71,18 @@ impl Tally {
         Self {
             dependency: calls(),
             neighbour: calls(),
-            time_to_get_through: times,
+            time_to_get_through: times.clone(),
             attempts: 0,
             hits: 0,
             successes_in_time: 0,
-            during_faults: DuringFaults::default(),
+            during_faults: DuringFaults {
+                calls: 0,
+                attempts: 0,
+                at_faulty: 0,
+                time_to_end: times,
+                unavoidable: 0.0,
+            },
+            once_healed: vec![0; case.replicas() as usize],
             timeline: Timeline::new(case),
         }
     }
@@ -106,7 +122,15 @@ impl Tally {
         has_room
     }
 
-    pub(super) fn attempt(&mut self, case: &Case, now: Duration) {
+    pub(super) fn attempt(&mut self, case: &Case, request: Request, now: Duration) {
+        if case.dependency.replicas.is_some() {
+            let mut faults = case.faults.iter().filter(|it| it.span.contains(&now));
+            let is_faulty =
+                faults.any(|fault| fault.replicas.is_some_and(|it| request.replica < it));
+            let is_healed = now >= case.fault_span.end.saturating_add(TIME_TO_HEAL);
+            self.during_faults.at_faulty += u64::from(is_faulty);
+            self.once_healed[request.replica as usize] += u64::from(is_healed);
+        }
         self.attempts += 1;
         self.during_faults.attempts += u64::from(case.fault_span.contains(&now));
         self.hits += u64::from(case.is_down(now));

@@ -5,7 +5,8 @@ use std::{
     time::Duration,
 };
 
-use rand::{Rng, SeedableRng};
+use futures_util::{FutureExt, future};
+use rand::{Rng, RngExt, SeedableRng};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep, sleep_until},
@@ -20,11 +21,14 @@ use tower_service::Service;
 use super::{
     Link, Random, Request,
     breakers::Breakers,
-    over_http::Failed,
+    over_http::{Failed, Refused},
     server::{Answer, Server},
     tally::{Tally, Target},
 };
-use crate::{Case, scenario::Effect};
+use crate::{
+    Case,
+    scenario::{Effect, Fault as Scheduled},
+};
 
 #[derive(Debug)]
 pub(super) struct World {
@@ -81,21 +85,31 @@ impl World {
     /// Draws and counts a new call, and says whether there is room for it.
     pub(super) fn begin(&self, target: Target, now: Duration) -> (Request, bool) {
         let State { tally, requests: random, .. } = &mut *self.state();
-        let request = self.case.requests.map(|it| Request::draw(&it, random)).unwrap_or_default();
+        let mut request =
+            self.case.requests.map(|it| Request::draw(&it, random)).unwrap_or_default();
+        if let Some(replicas) = self.case.dependency.replicas {
+            request.replica = random.random_range(0..replicas.0);
+        }
         (request, tally.begin(&self.case, target, request, now))
     }
 
     /// The dependency: the pool, then the counting of load, then the faults, then the server.
     pub(super) fn dependency(self: &Arc<Self>, random: &mut Random) -> Link {
         let seed = random.next_u64();
-        let faulty = Request::kinds().map(|kind| self.faults(kind, seed).layer(self.server()));
+        let faulty = |kind| self.faults(kind, seed).layer(self.server());
+        let faulty: Vec<_> =
+            (0..self.case.replicas()).map(|it| Request::kinds(it).map(faulty)).collect();
         let world = self.clone();
         self.pooled(Link::new(move |request| {
             let (now, mut state) = (world.now(), world.state());
-            state.tally.attempt(&world.case, now);
+            state.tally.attempt(&world.case, request, now);
+            let refuses = |it: &&Scheduled| it.effect == Effect::Refuse && it.span.contains(&now);
+            if world.case.faults.iter().filter(refuses).any(|fault| request.is_open_to(fault)) {
+                return future::err(Error::new(Refused)).left_future();
+            }
             state.server.arrive(&world.case, now);
             drop(state);
-            faulty[request.kind()].clone().call(request)
+            faulty[request.replica as usize][request.kind()].clone().call(request).right_future()
         }))
     }
 
@@ -122,20 +136,25 @@ impl World {
 
     /// The faults that strike requests of this `kind` before they reach the server.
     fn faults(&self, kind: Request, seed: u64) -> FaultLayer {
-        let faults = self.case.faults.iter().filter(|fault| kind.is_among(fault.only));
+        let faults = self.case.faults.iter().filter(|fault| kind.is_open_to(fault));
         let injected = faults.filter_map(|fault| {
             let injected = match fault.effect {
                 Effect::Error => Fault::error_after(self.case.dependency.latency.0),
                 Effect::Hang => Fault::hang(),
                 Effect::Slow(by) => Fault::delay(by),
-                Effect::Status(_) | Effect::Median(_) | Effect::Stall | Effect::Capacity(_) => {
+                Effect::Status(_)
+                | Effect::Refuse
+                | Effect::Median(_)
+                | Effect::Stall
+                | Effect::Capacity(_) => {
                     return None;
                 }
             };
             Some(injected.share(fault.share).from(fault.span.start).until(fault.span.end))
         });
         let builder = injected.fold(FaultLayer::builder(), |builder, fault| builder.fault(fault));
-        builder.seed(seed ^ kind.kind() as u64).build().expect("the faults have been checked")
+        let seed = seed ^ kind.kind() as u64 ^ (u64::from(kind.replica) << 8);
+        builder.seed(seed).build().expect("the faults have been checked")
     }
 
     fn pooled(&self, link: Link) -> Link {

@@ -17,6 +17,8 @@ use super::{
 /// How long the calls still open at the end have to finish. It is a policy's default total timeout.
 const GRACE: Duration = Duration::from_secs(30);
 const MOST_FAULTS: usize = 100;
+/// Each client keeps a breaker for each replica.
+const MOST_BALANCED: u32 = 50_000;
 const MOST_CALLS: f64 = 1e8;
 const MOST_ATTEMPTS: f64 = 1e9;
 
@@ -85,6 +87,13 @@ impl Case {
             policy: policy.or(own_policy).cloned().unwrap_or_else(|| Policy::new("default")),
             expectations,
         };
+        if case.dependency.replicas.is_some()
+            && (case.requests.is_none() || case.dependency.depth.0 > 1)
+        {
+            return Err(missing(
+                "[requests] table, or has a depth; replicas need the one and not the other",
+            ));
+        }
         for fault in faults {
             case.add_fault(fault.get_ref())
                 .map_err(|advice| source.error_at(fault.span(), advice))?;
@@ -104,7 +113,12 @@ impl Case {
             Some(Capacity::Concurrent(_) | Capacity::Arrivals { .. } | Capacity::Queue { .. })
         );
         let lacking = match (self.requests, fault.only) {
-            (None, _) if matches!(fault.effect, Effect::Status(_)) => Some("a [requests] table"),
+            (None, _) if matches!(fault.effect, Effect::Status(_) | Effect::Refuse) => {
+                Some("a [requests] table")
+            }
+            _ if fault.replicas.is_some_and(|struck| struck >= self.replicas()) => {
+                Some("more dependency.replicas than it strikes")
+            }
             (it, Some(Only::Writes)) if it.is_none_or(|it| it.writes == 0.0) => {
                 Some("requests.writes")
             }
@@ -134,6 +148,11 @@ impl Case {
     fn check_size(&self) -> Result<(), String> {
         if self.clients.start_within >= self.duration {
             return Err("give a duration above clients.start_within".to_owned());
+        }
+        if self.clients.count * self.replicas() > MOST_BALANCED {
+            return Err(format!(
+                "the limit is {MOST_BALANCED} for clients.count times dependency.replicas"
+            ));
         }
         let explained = Policies::new(self.policy.clone()).explain().map_err(|e| e.to_string())?;
         let per_stack = explained[0].most_attempts.max(self.plain_retry.max_attempts.0.into());
@@ -176,6 +195,10 @@ impl Case {
             }
             _ => None,
         }
+    }
+
+    pub(crate) fn replicas(&self) -> u32 {
+        self.dependency.replicas.map_or(1, |replicas| replicas.0)
     }
 
     /// When the run ends, even if calls are open.

@@ -5,7 +5,10 @@ use std::{iter, ops::Range, time::Duration};
 use http::StatusCode;
 use serde::Deserialize;
 
-use super::values::{Positive, Status, Time};
+use super::{
+    format::MOST_REPLICAS,
+    values::{Count, Positive, Status, Time},
+};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "FaultTable")]
@@ -15,6 +18,8 @@ pub(crate) struct Fault {
     /// It ends at `Duration::MAX` if the file gives it no end.
     pub(crate) span: Range<Duration>,
     pub(crate) only: Option<Only>,
+    /// It strikes only this many replicas, from the first.
+    pub(crate) replicas: Option<u32>,
     /// Within its span it lasts for the first of these times, once in each of the second.
     repeat: Option<(Duration, Duration)>,
 }
@@ -33,6 +38,8 @@ pub(crate) enum Effect {
     Error,
     /// The dependency does the usual work, and answers with this.
     Status(StatusCode),
+    /// No connection is made, so the request is never sent.
+    Refuse,
     Hang,
     Slow(Duration),
     /// This replaces the median latency.
@@ -56,14 +63,16 @@ struct FaultTable {
     status: Option<Status>,
     median: Option<Time<1>>,
     only: Option<Only>,
+    replicas: Option<Count<MOST_REPLICAS>>,
     lasts: Option<Time<1>>,
     every: Option<Time<1>>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Kind {
     Error,
+    Refuse,
     Hang,
     Slow,
     Stall,
@@ -75,14 +84,13 @@ impl TryFrom<FaultTable> for Fault {
 
     fn try_from(table: FaultTable) -> Result<Self, Self::Error> {
         match (table.kind, table.status, table.median, table.only) {
-            (Kind::Hang | Kind::Slow | Kind::Stall | Kind::Capacity, Some(_), ..) => {
-                Err("only an error takes a status")?
-            }
-            (Kind::Error | Kind::Hang | Kind::Stall | Kind::Capacity, _, Some(_), _) => {
-                Err("only a slow fault takes a median")?
-            }
+            (kind, Some(_), ..) if kind != Kind::Error => Err("only an error takes a status")?,
+            (kind, _, Some(_), _) if kind != Kind::Slow => Err("only a slow fault takes a median")?,
             (Kind::Stall | Kind::Capacity, .., Some(_)) => {
                 Err("a stall or a capacity fault strikes every request, so it takes no only")?
+            }
+            (Kind::Stall | Kind::Capacity, ..) if table.replicas.is_some() => {
+                Err("a stall or a capacity fault strikes every replica, so it takes no replicas")?
             }
             _ => {}
         }
@@ -93,12 +101,14 @@ impl TryFrom<FaultTable> for Fault {
             (Kind::Error, None, None, _) => {
                 table.status.map_or(Effect::Error, |it| Effect::Status(it.0))
             }
+            (Kind::Refuse, None, None, None) => Effect::Refuse,
             (Kind::Hang, None, None, _) => Effect::Hang,
             (Kind::Slow, Some(Time(by)), None, _) if median.is_none() => Effect::Slow(by),
             (Kind::Slow, None, None, _) => median.ok_or(SLOW_KEYS)?,
             (Kind::Stall, None, None, None) => Effect::Stall,
             (Kind::Capacity, None, Some(Positive(factor)), None) => Effect::Capacity(factor),
             (Kind::Error | Kind::Hang, ..) => Err("an error or a hang takes no by or factor")?,
+            (Kind::Refuse, ..) => Err("a refusal takes no by, factor or share")?,
             (Kind::Slow, ..) => Err(SLOW_KEYS)?,
             (Kind::Stall, ..) => Err("a stall takes only from and until")?,
             (Kind::Capacity, ..) => {
@@ -115,14 +125,18 @@ impl TryFrom<FaultTable> for Fault {
             _ => return Err("a fault that repeats takes lasts, and a longer every"),
         };
         let share = table.share.map_or(1.0, |Positive(share)| share);
-        Ok(Self { effect, share, span, only: table.only, repeat })
+        let replicas = table.replicas.map(|Count(replicas)| replicas);
+        Ok(Self { effect, share, span, only: table.only, replicas, repeat })
     }
 }
 
 impl Fault {
     /// Whether no attempt gets an answer while it lasts.
     pub(crate) fn is_outage(&self) -> bool {
-        self.share == 1.0 && self.only.is_none() && self.effect.prevents_success()
+        self.share == 1.0
+            && self.only.is_none()
+            && self.replicas.is_none()
+            && self.effect.prevents_success()
     }
 
     /// A fault for each time that it strikes before `end`.
@@ -139,6 +153,6 @@ impl Fault {
 
 impl Effect {
     pub(crate) fn prevents_success(self) -> bool {
-        matches!(self, Self::Error | Self::Status(_) | Self::Hang | Self::Stall)
+        matches!(self, Self::Error | Self::Status(_) | Self::Refuse | Self::Hang | Self::Stall)
     }
 }

@@ -14,6 +14,8 @@ use crate::{Metric, Strategy};
 /// The most calls that a run keeps open, which bounds its memory.
 pub(crate) const MOST_OPEN_CALLS: u32 = 100_000;
 
+pub(super) const MOST_REPLICAS: u32 = 1000;
+
 type Rate = Positive<1_000_000>;
 
 /// The whole file, or one of its cases. A case takes the tables that it leaves out from the file.
@@ -150,6 +152,8 @@ pub(crate) struct Dependency {
     pub(crate) capacity: Option<Capacity>,
     /// Connections, for which attempts queue.
     pub(crate) pool: Option<Count<1_000_000>>,
+    /// Copies, which a fault can strike apart. They share any capacity and pool.
+    pub(crate) replicas: Option<Count<MOST_REPLICAS>>,
     /// How many stacks a call passes through.
     #[serde(default)]
     pub(crate) depth: Count<10>,

@@ -30,6 +30,7 @@ macro_rules! built_in {
 
 const BUILT_IN: &[(&str, &str)] = built_in!(
     "storm" "blip" "outage" "noise" "backlog" "burst" "chain" "crm" "brownout" "flap" "unbalanced" "tail"
+    "replicas"
 );
 
 /// A scenario file that has been read and checked.

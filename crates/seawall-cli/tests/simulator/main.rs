@@ -7,6 +7,7 @@ mod model;
 mod program;
 mod rates;
 mod refusals;
+mod replicas;
 mod sweep;
 mod targets;
 

@@ -24,6 +24,7 @@ targets! {
     brownout_loses_little_more_than_three_attempts_must: "brownout",
     flapping_dependency_causes_few_and_ever_longer_trips: "flap",
     hedging_cuts_the_tail_and_adds_nothing_to_an_outage: "tail",
+    faulty_replicas_cost_few_calls_and_get_their_share_back: "replicas",
     #[cfg_attr(debug_assertions, ignore = "seven million calls; use --release")]
     adaptive_limit_keeps_goodput_and_latency: "unbalanced",
 }

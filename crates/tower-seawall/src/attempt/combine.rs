@@ -27,6 +27,14 @@ macro_rules! forward_gate {
             gate.poll_admitted(ticket, path, timeline, cx)
         }
 
+        #[cfg(feature = "balance")]
+        #[inline(always)]
+        fn replica<'t>(&self, ticket: &'t Self::Ticket) -> Option<&'t $crate::replica::Replica> {
+            let ($gate, $ticket) = (self, ticket);
+            let (gate, ticket) = $shared?;
+            gate.replica(ticket)
+        }
+
         #[inline(always)]
         fn sent(&self, ticket: &mut Self::Ticket, timeline: &mut Timeline) {
             let ($gate, $ticket) = (self, ticket);
@@ -127,6 +135,15 @@ impl<A: Gate, B: Gate> Gate for (A, B) {
             std::mem::forget(second.replace(self.1.admit(path, timeline)?));
         }
         Some(&self.1).poll_admitted(second, path, timeline, cx)
+    }
+
+    #[cfg(feature = "balance")]
+    #[inline(always)]
+    fn replica<'t>(
+        &self,
+        (first, second): &'t Self::Ticket,
+    ) -> Option<&'t crate::replica::Replica> {
+        Some(&self.1).replica(second).or_else(|| Some(&self.0).replica(first))
     }
 
     #[inline(always)]

@@ -162,6 +162,11 @@ where
         if !advertise_deadline(&mut request, protocol) {
             return Self::refused_by(permit.into_inner().cancel(), Error::too_late());
         }
+        #[cfg(feature = "balance")]
+        let _replica = match permit.get().direct::<S, _>(&mut request, protocol) {
+            Ok(guard) => guard,
+            Err(error) => return Self::refused_by(permit.into_inner().cancel(), error),
+        };
         permit.get().enter_service();
         let state = match service.poll_ready(cx) {
             Poll::Ready(Ok(())) => {
@@ -206,6 +211,8 @@ where
         let this = self.as_mut().project();
         if let Projection::Running(future) = this.state.project() {
             let _context = this.permit.deadlines().enter();
+            #[cfg(feature = "balance")]
+            let _replica = this.permit.enter_replica::<S>();
             let progress = this.permit.enter_service();
             let poll = future.poll(cx);
             this.permit.timeline.progress = progress;
@@ -279,6 +286,8 @@ where
         if is_late || !advertise_deadline(&mut request, protocol) {
             return Err(Error::too_late());
         }
+        #[cfg(feature = "balance")]
+        let _replica = permit.direct::<S, _>(&mut request, protocol)?;
         permit.enter_service();
         state.set(State::Running(service.call(request)));
         permit.advance(Self::progress_inside());

@@ -36,6 +36,13 @@ pub trait Gate {
         Poll::Ready(Ok(()))
     }
 
+    /// Where the attempt is to be sent, if this gate has chosen that.
+    #[cfg(feature = "balance")]
+    #[inline]
+    fn replica<'a>(&self, ticket: &'a Self::Ticket) -> Option<&'a crate::replica::Replica> {
+        None
+    }
+
     /// The attempt has passed every one of our layers, and the service has it.
     #[inline]
     fn sent(&self, ticket: &mut Self::Ticket, timeline: &mut Timeline) {}

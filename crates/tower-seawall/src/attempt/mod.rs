@@ -28,6 +28,8 @@
 //! ```
 
 mod combine;
+#[cfg(feature = "balance")]
+mod direct;
 mod future;
 mod gate;
 mod layer;

@@ -142,9 +142,35 @@ impl ServiceType {
     /// The first service from here inward that is not one of our layers.
     #[cfg(feature = "http")]
     pub(crate) fn innermost(self) -> Self {
-        let inner =
-            self.0.split_once('<').filter(|(path, _)| self.is_ours() && !path.contains([',', '>']));
-        inner.map_or(self, |(_, inner)| Self(inner).innermost())
+        self.inner().map_or(self, Self::innermost)
+    }
+
+    /// The service inside, if this is one of our layers.
+    #[cfg(feature = "http")]
+    #[inline]
+    fn inner(self) -> Option<Self> {
+        let (path, inner) = self.is_ours().then(|| self.0.split_once('<'))??;
+        (!path.contains([',', '>'])).then_some(Self(inner))
+    }
+
+    #[cfg(feature = "balance")]
+    #[inline]
+    pub(super) fn is_connect(self) -> bool {
+        self.has_path(concat!(env!("CARGO_CRATE_NAME"), "::balance::connect::Connect"))
+    }
+
+    /// Whether it is a `Connect`, perhaps inside some of our layers.
+    #[cfg(feature = "balance")]
+    #[inline]
+    pub(super) fn leads_to_connect(self) -> bool {
+        self.is_connect()
+            || std::iter::successors(self.inner(), |it| it.inner()).any(Self::is_connect)
+    }
+
+    /// Naming tonic's type would make every server build its client too.
+    #[inline]
+    pub(super) fn is_channel(self) -> bool {
+        self.has_path("tonic::transport::channel::Channel")
     }
 
     #[inline]
@@ -157,7 +183,6 @@ impl ServiceType {
         if self.is::<reqwest::Client>() {
             return true;
         }
-        // Naming tonic's type would make every server build its client too.
-        self.is::<KnownClient<()>>() || self.has_path("tonic::transport::channel::Channel")
+        self.is::<KnownClient<()>>() || self.is_channel()
     }
 }

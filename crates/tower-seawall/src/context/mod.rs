@@ -29,6 +29,8 @@
 
 mod current;
 mod deadlines;
+#[cfg(feature = "balance")]
+mod replicas;
 mod scoped;
 mod signals;
 
@@ -36,6 +38,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+#[cfg(feature = "balance")]
+pub(crate) use self::replicas::{ReplicaId, RestoreReplica, Tried};
 pub(crate) use self::{
     current::{Progress, is_sampled, is_superseded, restart_sampling, supersede, thread_number},
     deadlines::Blame,

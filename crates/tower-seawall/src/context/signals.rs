@@ -16,20 +16,30 @@ pub(crate) enum Signal {
     GaveUp = 1,
     /// A route says that the request must not be sent twice.
     NotIdempotent = 2,
+    /// The attempt failed, and the next can go at once to a replica that the call has not tried.
+    Elsewhere = 32,
 }
 
 /// Set in all that someone will read, so that none is shared for nothing.
-const HAS_OWNER: usize = 4;
-const IS_SHARED: usize = 8;
-const IS_ASKING_AGAIN: usize = 16;
-const PASSES_OUTWARD: usize = HAS_OWNER | Signal::NotIdempotent as usize;
+pub(super) const HAS_OWNER: u64 = 4;
+const IS_SHARED: u64 = 8;
+const IS_ASKING_AGAIN: u64 = 16;
+const PASSES_OUTWARD: u64 = HAS_OWNER | Signal::NotIdempotent as u64;
+/// The bits above these hold the replicas that the call has tried.
+pub(super) const FLAG_BITS: u32 = 8;
+const TRIED: u64 = u64::MAX << FLAG_BITS;
 
 impl Signal {
+    /// Whether it has been raised on this thread, for the attempt around the current call.
+    pub(crate) fn is_raised(self) -> bool {
+        CURRENT.with(|current| current.signals.get() & self as u64 != 0)
+    }
+
     /// Tells the attempt or server request around the current call.
     #[inline]
     pub(crate) fn raise(self) {
         CURRENT.with(|current| {
-            current.signals.set(current.signals.get() | self as usize);
+            current.signals.set(current.signals.get() | self as u64);
             let shared = current.shared_signals.take();
             if let Some(shared) = &*shared {
                 shared.fetch_or(self as u8, Relaxed);
@@ -42,7 +52,7 @@ impl Signal {
 /// Owned by each retry, hedge, fallback and server request, and raised by the calls made inside it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Signals {
-    local: usize,
+    local: u64,
     /// Raised by the tasks that the context was carried to.
     shared: Option<Arc<AtomicU8>>,
 }
@@ -62,7 +72,27 @@ impl Signals {
     #[inline]
     pub(crate) fn has(&self, signal: Signal) -> bool {
         let shared = self.shared.as_ref().map_or(0, |shared| shared.load(Relaxed));
-        (self.local | usize::from(shared)) & signal as usize != 0
+        (self.local | u64::from(shared)) & signal as u64 != 0
+    }
+
+    /// For the call's next attempt.
+    pub(crate) fn next(&self) -> Self {
+        Self { local: HAS_OWNER | self.local & TRIED, shared: None }
+    }
+
+    /// For a hedge layer, whose attempts belong to the call of the retry around it.
+    pub(crate) fn with_outer_replicas() -> Self {
+        Self { local: CURRENT.with(|current| current.signals.get()), shared: None }.next()
+    }
+
+    /// Gives that retry what the hedge layer's attempts have found out about replicas.
+    pub(crate) fn pass_replicas_outward(&self) {
+        let passed = TRIED | Signal::Elsewhere as u64;
+        CURRENT.with(|current| {
+            if current.signals.get() & HAS_OWNER != 0 {
+                current.signals.set(current.signals.get() & !passed | self.local & passed);
+            }
+        });
     }
 
     /// Makes these the current ones until the guard is dropped.

@@ -143,7 +143,8 @@ where
             true => protocol.keep(&mut request),
             false => None,
         };
-        let mut signals = Signals::NONE;
+        let mut signals =
+            if core.plan.is_some() { Signals::NONE } else { Signals::with_outer_replicas() };
         let attempt = {
             let _signals = signals.enter();
             first(source.get(), request, &protocol, race.get().start)
@@ -221,12 +222,14 @@ where
     /// Classifies an outcome once, for the gate and for the decision to repeat.
     #[inline(always)]
     pub(super) fn judge(
-        &self,
+        &mut self,
         attempt: Pin<&mut AttemptOf<S, Req, G>>,
         outcome: &mut Result<S::Response, Error>,
     ) -> Verdict {
         let target = || Some(self.protocol.target(self.spare.as_ref()?));
         let verdict = judge::<S, _, _>(&self.protocol, outcome.as_ref(), target);
+        // A balancer that hears of a failure says whether another replica is left.
+        let _signals = (verdict.health != Health::Success).then(|| self.signals.enter());
         attempt.permit().head(outcome, &verdict, &self.protocol);
         verdict
     }

@@ -65,6 +65,7 @@ where
         match failing.hold(attempts, attempts + 1 == plan.max_attempts, Moment::now())? {
             _ if core.condition.is_strained() => None,
             Hold::UntilBack(until) => self.plan_wait(None, until),
+            Hold::Briefly(_) if self.signals.has(crate::context::Signal::Elsewhere) => None,
             Hold::Briefly(until) => {
                 let due = until + plan.backoff.delay(1, None, &mut core.fork_random());
                 (due + MUST_LAST < self.timeline(None).latest()).then_some(due)

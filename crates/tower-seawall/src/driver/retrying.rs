@@ -3,6 +3,7 @@
 use std::{
     pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use tower_service::Service;
@@ -16,7 +17,8 @@ use super::{
 use crate::{
     BoxError, Error, ErrorKind, Gate, Health, Resend, Verdict,
     clock::Moment,
-    context::{Signal, Signals},
+    context::Signal,
+    error::Stage,
     event::{Event, NoRetry},
     plumbing::{FOREVER, Timer},
     protocol::{Classify, Repeat},
@@ -43,6 +45,17 @@ where
     ) -> Option<(Retries, Moment)> {
         verdict.gave_up |= self.signals.has(Signal::GaveUp);
         self.idempotent &= !self.signals.has(Signal::NotIdempotent);
+        let goes_elsewhere = self.signals.has(Signal::Elsewhere);
+        if goes_elsewhere {
+            // One replica's request for a wait, or its client's failure to get ready, binds no other.
+            verdict.hint = None;
+            if outcome
+                .as_ref()
+                .is_err_and(|error| error.stage() == Stage::Unready && !error.may_have_run())
+            {
+                verdict.resend = Resend::Always;
+            }
+        }
         let mut retries = self.repeats.as_ref().map(|repeats| repeats.retries).unwrap_or_default();
         if let Some(due) = self.plan_resend(gate, outcome, &verdict, &mut retries) {
             return Some((retries, due));
@@ -65,7 +78,10 @@ where
         };
         let permitted = plan.permit(&mut retries, &verdict, self.idempotent, self.can_repeat());
         let due = permitted.and_then(|()| {
-            let delay = plan.delay(&mut retries, verdict.hint, &mut core.fork_random());
+            let delay = match goes_elsewhere {
+                true => Duration::ZERO,
+                false => plan.delay(&mut retries, verdict.hint, &mut core.fork_random()),
+            };
             let due = Moment::now() + delay.min(FOREVER);
             unless(due >= self.timeline(gate).latest(), NoRetry::Deadline)?;
             let may_be_shed = (verdict.health, verdict.resend)
@@ -158,7 +174,7 @@ where
             return Poll::Ready(Some(last));
         };
         (self.signals, self.race) =
-            (Signals::NONE, Race::start(self.source.core(), self.idempotent));
+            (self.signals.next(), Race::start(self.source.core(), self.idempotent));
         let was_refused = std::mem::take(&mut self.repeats().retries.was_refused);
         self.signals.set_asking_again(was_refused);
         attempt.set(self.send(request));
@@ -178,6 +194,9 @@ where
     }
 
     fn finish(&self, core: &Core, outcome: &mut Result<S::Response, Error>, gave_up: bool) {
+        if core.plan.is_none() {
+            self.signals.pass_replicas_outward();
+        }
         if gave_up {
             Signal::GaveUp.raise();
             match outcome {

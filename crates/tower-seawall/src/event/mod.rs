@@ -60,6 +60,14 @@ pub enum Event {
     NotHedged,
     /// A call was refused without being sent.
     Rejected(ErrorKind),
+    /// A replica came, went, or changed in health.
+    #[non_exhaustive]
+    Replica {
+        /// The replica's name.
+        replica: Arc<str>,
+        /// What happened.
+        change: ReplicaChange,
+    },
     /// A call failed, and a fallback answered it.
     #[non_exhaustive]
     Degraded {
@@ -185,5 +193,20 @@ words! {
         Rejected = "rejected",
         /// The retry met a conflict that an earlier attempt's own effect may have caused.
         Conflict = "conflict",
+    }
+}
+
+words! {
+    /// What happened to a replica.
+    #[non_exhaustive]
+    ReplicaChange {
+        /// A list, a lookup or a stream has named it.
+        Added = "added",
+        /// It is no longer named, and only finishes its calls.
+        Removed = "removed",
+        /// It keeps failing, so it gets only an occasional attempt while others can serve.
+        Down = "down",
+        /// It was down, and is answering again.
+        Up = "up",
     }
 }

@@ -128,6 +128,12 @@ impl Reporter {
             Event::Degraded { rung } => {
                 tracing::info!(name, rung = &**rung, "serving a degraded answer")
             }
+            Event::Replica { replica, change: super::ReplicaChange::Down } => {
+                tracing::warn!(name, replica = &**replica, "replica is down")
+            }
+            Event::Replica { replica, change } => {
+                tracing::info!(name, replica = &**replica, %change, "replica changed")
+            }
             Event::Hedged => tracing::debug!(name, "hedging"),
             Event::HedgeWon => tracing::debug!(name, "the hedge won"),
             Event::NotHedged => tracing::debug!(name, "not hedging, since the budget is spent"),

@@ -65,7 +65,8 @@ macro_rules! protocol_forms {
 
 pub(crate) use protocol_forms;
 
-/// The methods of `Inspect` by which a policy finds a request's route, policy and key.
+/// The methods of `Inspect` by which a policy finds a request's route, policy and key, and sends
+/// it to a replica.
 macro_rules! inspect_head {
     () => {
         fn route<'a>(&self, request: &'a Req) -> Option<(&'a str, &'a str)> {
@@ -78,6 +79,16 @@ macro_rules! inspect_head {
 
         fn host<'a>(&self, request: &'a Req) -> Option<(&'a str, Option<u16>)> {
             request.authority()
+        }
+
+        #[cfg(feature = "balance")]
+        fn direct(
+            &self,
+            request: &mut Req,
+            replica: &$crate::replica::Replica,
+            has_own_client: bool,
+        ) -> Result<(), &'static str> {
+            $crate::http::origin::direct(request, replica, has_own_client)
         }
     };
 }

@@ -61,6 +61,12 @@ pub trait HttpRequest: RequestHead {
     fn timeout(&self) -> Option<Duration> {
         None
     }
+
+    /// Replaces the scheme, host and port of its URL, or says why it cannot.
+    #[cfg(feature = "balance")]
+    fn set_origin(&mut self, _origin: &http::Uri) -> Result<(), &'static str> {
+        Err("this type of request cannot be sent to a replica")
+    }
 }
 
 /// A request that can be sent again.
@@ -157,6 +163,11 @@ impl<B> RequestHead for http::Request<B> {
 impl<B> HttpRequest for http::Request<B> {
     fn headers_mut(&mut self) -> &mut HeaderMap {
         self.headers_mut()
+    }
+
+    #[cfg(feature = "balance")]
+    fn set_origin(&mut self, origin: &http::Uri) -> Result<(), &'static str> {
+        super::origin::set_in_uri(self.uri_mut(), origin)
     }
 }
 

@@ -151,6 +151,11 @@ impl HttpRequest for Outgoing<'_> {
     fn timeout(&self) -> Option<Duration> {
         self.request.timeout().copied()
     }
+
+    #[cfg(feature = "balance")]
+    fn set_origin(&mut self, origin: &http::Uri) -> Result<(), &'static str> {
+        self.request.set_origin(origin)
+    }
 }
 
 impl<'a> RepeatableRequest for Outgoing<'a> {

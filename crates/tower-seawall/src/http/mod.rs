@@ -42,6 +42,8 @@ mod message;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
 mod options;
+#[cfg(feature = "balance")]
+pub(crate) mod origin;
 mod protocol;
 mod recording;
 mod replay;

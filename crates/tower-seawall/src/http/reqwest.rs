@@ -47,6 +47,11 @@ impl HttpRequest for Request {
     fn timeout(&self) -> Option<Duration> {
         self.timeout().copied()
     }
+
+    #[cfg(feature = "balance")]
+    fn set_origin(&mut self, origin: &http::Uri) -> Result<(), &'static str> {
+        super::origin::set_in_url(self.url_mut(), origin)
+    }
 }
 
 impl RepeatableRequest for Request {

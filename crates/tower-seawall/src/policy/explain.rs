@@ -80,6 +80,11 @@ impl Resolved {
             ("breaker", self.describe_breaker()),
             ("bulkhead", self.describe_bulkhead()),
         ];
+        #[cfg(feature = "balance")]
+        topics.extend(self.balance.replicas.iter().map(|replicas| {
+            let each = "Each has its own breaker, and a retry goes at once to another.";
+            ("replicas", format!("Attempts go to {}. {each}", replicas.describe()))
+        }));
         topics.extend(self.describe_hedge().map(|words| ("hedge", words)));
         topics.extend(self.describe_rate_limit().map(|words| ("rate limit", words)));
         Explanation {

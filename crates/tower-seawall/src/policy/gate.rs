@@ -14,7 +14,7 @@ use crate::{
     timeout::TimeoutGate,
 };
 
-/// The gate of one call's attempts. Most have no `own` gate or `charge`, and start with `ALL` off, so
+/// The gate of one call's attempts. Most have no `own` gate, replicas or `charge`, and start with `ALL` off, so
 /// that the code for those is compiled away.
 #[derive(Clone)]
 pub(super) struct PolicyGate<const ALL: bool = true> {
@@ -24,8 +24,16 @@ pub(super) struct PolicyGate<const ALL: bool = true> {
     pub(super) timeout: TimeoutGate,
 }
 
+#[cfg(feature = "balance")]
+type Balance = crate::balance::BalanceGate;
+#[cfg(not(feature = "balance"))]
+type Balance = std::convert::Infallible;
+
 type Gates<'a> = (
-    (((Option<&'a WaitLimit>, Option<&'a AnyGate>), Option<&'a BreakerGate>), Option<&'a Charge>),
+    (
+        ((Option<&'a WaitLimit>, Option<&'a AnyGate>), Option<&'a BreakerGate>),
+        (Option<&'a Balance>, Option<&'a Charge>),
+    ),
     ((Option<&'a BulkheadGate>, Option<&'a TimeoutGate>), Option<&'a Monitor>),
 );
 
@@ -42,7 +50,10 @@ impl<const ALL: bool> PolicyGate<ALL> {
         let own = self.own.as_deref().filter(|_| ALL);
         let breaker = (*counts == Counts::Attempts).then_some(&breaker.gate);
         (
-            (((own.map(|_| &WaitLimit), own), breaker), self.charge.as_ref().filter(|_| ALL)),
+            (
+                ((own.map(|_| &WaitLimit), own), breaker),
+                (self.state.balance().filter(|_| ALL), self.charge.as_ref().filter(|_| ALL)),
+            ),
             ((Some(&bulkhead.gate), Some(&self.timeout)), monitor.measures().then_some(monitor)),
         )
     }
@@ -57,6 +68,16 @@ impl<const ALL: bool> Gate for PolicyGate<ALL> {
     }
 
     forward_gate!(|gate, ticket| Some((gate.gates(), ticket)), Some((gate.gates(), ticket)));
+}
+
+impl KeyState {
+    #[inline(always)]
+    pub(super) fn balance(&self) -> Option<&Balance> {
+        #[cfg(feature = "balance")]
+        return self.balance.as_ref();
+        #[cfg(not(feature = "balance"))]
+        None
+    }
 }
 
 /// Ends a wait in the user's gate at the call's time limit, as our own queues end theirs.

@@ -113,13 +113,19 @@ impl<P: Protocol, C, K, W> PolicyLayer<P, C, K, W> {
     /// The breakers of the policy `name`, each with its key, so that you can force or reset them.
     ///
     /// The first has no key. While it is forced, it also takes the calls of every key that is new.
+    /// Those of its replicas come last, each with the replica's name. Force one open to drain it.
     pub fn breakers(&self, name: &str) -> Vec<(Option<String>, CircuitBreakerLayer)> {
         let states = self.live.catalog.states();
         let states = states.iter().filter(|states| *states.monitor.name == *name);
-        let instances = states.flat_map(|states| states.all());
-        instances
-            .map(|(key, state)| (key.map(|key| key.to_string()), state.breaker.clone()))
-            .collect()
+        let keys = states.clone().flat_map(|states| states.all());
+        let all = keys.map(|(key, state)| (key.map(|key| key.to_string()), state.breaker.clone()));
+        #[cfg(feature = "balance")]
+        let all = all.chain(
+            (states.filter_map(|states| states.keyed.unkeyed().balance.clone()))
+                .flat_map(|gate| gate.0.breakers())
+                .map(|(replica, breaker)| (Some(replica), breaker)),
+        );
+        all.collect()
     }
 }
 

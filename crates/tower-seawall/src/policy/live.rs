@@ -13,7 +13,7 @@ use super::{
     resolved::{KeyState, Resolved, Side},
     routes::Routes,
     set::Plan,
-    states::States,
+    states::{Change, States},
 };
 use crate::{
     plumbing::{Shared, lock},
@@ -74,6 +74,10 @@ impl<P: Protocol> Live<P> {
     pub(super) fn new(policies: &Policies, protocol: P, side: Side) -> Result<Self, InvalidPolicy> {
         let (plan, catalog) = (policies.plan(side)?, Arc::<Catalog>::default());
         let states = states_for::<P>(&plan, &[], &catalog.registries);
+        for mut change in changes_for::<P>(&plan, &states)? {
+            change.apply();
+            change.announce();
+        }
         let table = ArcSwap::from_pointee(Table::new(plan, &states, &protocol));
         lock(&catalog.entries).states = states;
         Ok(Self { table, catalog, side, protocol })
@@ -85,22 +89,18 @@ impl<P: Protocol> Live<P> {
         loop {
             let old = self.catalog.states();
             let new = states_for::<P>(&plan, &old, &self.catalog.registries);
+            let mut changes = changes_for::<P>(&plan, &new)?;
             let mut entries = lock(&self.catalog.entries);
             if !Arc::ptr_eq(&old, &entries.states) {
                 continue;
             }
             policies.require_all(&entries.pinned)?;
-            let replaced = new.iter().zip(&plan.policies).map(|(states, resolved)| {
-                let instances = states.all();
-                states.reconfigure(resolved);
-                (instances, states.monitor.listen(&resolved.listeners))
-            });
-            let replaced: Vec<_> = replaced.collect();
+            let replaced: Vec<_> = changes.iter_mut().map(Change::apply).collect();
             let table = self.table.swap(Arc::new(Table::new(plan, &new, &self.protocol)));
             entries.states = new.clone();
             drop(entries);
             drop((table, replaced));
-            new.iter().for_each(|states| states.announce());
+            changes.iter().for_each(Change::announce);
             return Ok(());
         }
     }
@@ -118,6 +118,14 @@ fn states_for<P: Protocol>(
         None => Arc::new(States::new(resolved, P::FAMILY, registries)),
     });
     states.collect()
+}
+
+fn changes_for<P: Protocol>(
+    plan: &Plan<'_>,
+    states: &[Arc<States>],
+) -> Result<Vec<Change>, InvalidPolicy> {
+    let each = states.iter().zip(&plan.policies);
+    each.map(|(states, resolved)| Change::new(states, resolved, P::FAMILY)).collect()
 }
 
 impl<P: Protocol> Table<P> {

@@ -12,7 +12,7 @@
 //! # Ok::<_, tower_seawall::InvalidSetting>(())
 //! ```
 //!
-//! Each metric has the label `policy`. No label holds a key, URL, query or header.
+//! Each metric has the label `policy`. No label holds a key, replica, URL, query or header.
 //!
 //! | Name | Kind | Other labels | Meaning |
 //! |---|---|---|---|
@@ -27,6 +27,7 @@
 //! | `seawall.bulkhead.limit` | gauge | | The adaptive limit that last changed |
 //! | `seawall.hedges`, `seawall.hedges.won` | counter | | Second attempts sent, and those that gave the answer |
 //! | `seawall.hedges.skipped` | counter | | Second attempts that the budget had no token for |
+//! | `seawall.replica.changes` | counter | `change` | Replicas added, removed, found down and found up |
 //! | `seawall.degraded` | counter | `rung` | Answers from a fallback |
 //!
 //! One more histogram has the seconds from each attempt's start to its response's head, so its count
@@ -163,6 +164,9 @@ impl Meters {
             }
             Event::Retrying { .. } => counter!("seawall.retries", self.labels([])),
             Event::Waiting => counter!("seawall.waits", self.labels([])),
+            Event::Replica { change, .. } => {
+                counter!("seawall.replica.changes", self.labels([("change", change.as_str())]))
+            }
             Event::Hedged => counter!("seawall.hedges", self.labels([])),
             Event::HedgeWon => counter!("seawall.hedges.won", self.labels([])),
             Event::NotHedged => counter!("seawall.hedges.skipped", self.labels([])),

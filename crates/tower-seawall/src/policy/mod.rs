@@ -18,10 +18,10 @@
 //! The order, outermost first, is
 //!
 //! ```text
-//! total timeout > retry > hedge > your gates > breaker > rate limit > bulkhead > attempt timeout
+//! total timeout > retry > hedge > your gates > breaker > replicas > rate limit > bulkhead > attempt timeout
 //! ```
 //!
-//! The hedge and the rate limit are there only if you ask.
+//! The hedge, the replicas and the rate limit are there only if you ask.
 //! So a backoff holds no slot, a trip ends the retries, and the breaker sees timeouts. A fallback
 //! goes outside the policy, and on a server, a `ServerLayer` goes outside both.
 //!
@@ -42,6 +42,8 @@ mod live;
 pub mod metrics;
 mod monitor;
 mod registry;
+#[cfg(feature = "balance")]
+mod replicas;
 mod resolved;
 mod routes;
 mod service;

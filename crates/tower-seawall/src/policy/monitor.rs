@@ -122,7 +122,9 @@ impl Observer for KeyObserver {
         let [retry, breaker, bulkhead] = &**self.monitor.listeners.load();
         let listeners = match event {
             Event::Retrying { .. } | Event::NotRetried(_) => retry,
-            Event::StateChanged(_) | Event::Rejected(ErrorKind::CircuitOpen) => breaker,
+            Event::StateChanged(_)
+            | Event::Replica { .. }
+            | Event::Rejected(ErrorKind::CircuitOpen) => breaker,
             Event::Rejected(ErrorKind::BulkheadFull | ErrorKind::Timeout) => bulkhead,
             _ => &None,
         };

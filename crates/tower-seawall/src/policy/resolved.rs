@@ -8,11 +8,10 @@ use super::{
     settings::{DEFAULT_ATTEMPT, TimeLimit},
 };
 use crate::{
-    BulkheadLayer, CircuitBreakerLayer,
-    breaker::Trip,
+    BulkheadLayer, CircuitBreakerLayer, OnError,
+    breaker::{CircuitBreakerBuilder, Trip},
     driver::{Core, Delay, Hedging},
     keyed::KeyLimits,
-    plumbing::Shared,
     rate_limit::{Quota, Rate},
     retry::DEFAULT_MAX_HINT,
     setting::{Checked, printable, require, require_time},
@@ -53,6 +52,8 @@ pub(super) struct KeyState {
     pub(super) core: Core,
     pub(super) breaker: CircuitBreakerLayer,
     pub(super) counts: Counts,
+    #[cfg(feature = "balance")]
+    pub(super) balance: Option<crate::balance::BalanceGate>,
     pub(super) bulkhead: BulkheadLayer,
     pub(super) quota: Option<Arc<Quota>>,
     pub(super) monitor: Arc<Monitor>,
@@ -63,6 +64,8 @@ pub(super) struct KeyState {
 impl Resolved {
     pub(super) fn new(mut policy: Policy, side: Side) -> Checked<Self> {
         policy.check_each()?;
+        #[cfg(feature = "balance")]
+        policy.balance.resolve(side)?;
         let is_client = side == Side::Client;
         let has_breaker = policy.breaker_on.unwrap_or(is_client);
         let has_bulkhead = policy.bulkhead_on.unwrap_or(true);
@@ -166,13 +169,14 @@ impl Resolved {
         self: &Arc<Self>,
         observer: Arc<KeyObserver>,
         old: Option<&KeyState>,
-    ) -> Shared<KeyState> {
+    ) -> KeyState {
+        let mut breaker = self.key_breaker();
         let (breaker, bulkhead) = if let Some(old) = old {
-            old.breaker.reconfigure(&self.breaker);
+            old.breaker.reconfigure(&breaker);
             old.bulkhead.reconfigure(&self.bulkhead);
             (old.breaker.clone(), old.bulkhead.clone())
         } else {
-            let (mut breaker, mut bulkhead) = (self.breaker.clone(), self.bulkhead.clone());
+            let mut bulkhead = self.bulkhead.clone();
             observer.observe(&mut breaker.reporter);
             observer.observe(&mut bulkhead.reporter);
             (breaker.build().expect(CHECKED), bulkhead.build().expect(CHECKED))
@@ -188,16 +192,27 @@ impl Resolved {
             kept.unwrap_or_else(|| Quota::new(rate, core.reporter.clone()))
         });
         let (counts, monitor, resolved) = (self.counts, observer.monitor.clone(), self.clone());
-        Shared::new(KeyState {
+        KeyState {
             core,
             breaker,
             counts,
+            #[cfg(feature = "balance")]
+            balance: None,
             bulkhead,
             quota,
             monitor,
             resolved,
             observer,
-        })
+        }
+    }
+
+    /// Beside the replicas' own breakers, a key's never trips. It can still be forced open.
+    fn key_breaker(&self) -> CircuitBreakerBuilder<OnError> {
+        #[cfg(feature = "balance")]
+        if self.has_replica_breakers() {
+            return self.breaker.clone().trip(Trip::any([]));
+        }
+        self.breaker.clone()
     }
 
     /// The limit on each attempt. The default gives way to the total if the call goes only once.

@@ -69,7 +69,11 @@ where
             None => &target.unkeyed,
         };
 
-        if self.layer.gate.is_none() && state.quota.is_none() && state.counts == Counts::Attempts {
+        if self.layer.gate.is_none()
+            && state.quota.is_none()
+            && state.balance().is_none()
+            && state.counts == Counts::Attempts
+        {
             return self.start::<false, _>(state, protocol, request);
         }
         self.start_general(state, protocol, request).into_inner()
@@ -86,7 +90,7 @@ type FutureOf<S, P, Req> = ResponseFuture<
 >;
 
 impl<S: Clone, P, C, K, W> PolicyService<S, P, C, K, W> {
-    /// Starts a call. Without `ALL`, it leaves out the user's gates, the rate limit and a breaker that
+    /// Starts a call. Without `ALL`, it leaves out the user's gates, replicas, the rate limit and a breaker that
     /// counts whole calls.
     #[inline(always)]
     fn start<const ALL: bool, Req>(

@@ -63,7 +63,14 @@ impl Policies {
         iter::once(&self.defaults).chain(&self.named)
     }
 
+    #[cfg(feature = "balance")]
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Policy> {
+        iter::once(&mut self.defaults).chain(&mut self.named)
+    }
+
     pub(super) fn plan(&self, side: Side) -> Result<Plan<'_>, InvalidPolicy> {
+        #[cfg(feature = "balance")]
+        self.limit_replicas()?;
         let mut names = HashMap::new();
         let mut policies = Vec::new();
         for policy in self.iter() {

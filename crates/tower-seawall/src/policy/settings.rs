@@ -47,6 +47,8 @@ pub struct Policy {
     /// The hedge comes from a file's `[defaults]`, so a server does not take it.
     pub(super) hedge_is_for_clients: bool,
     pub(super) rate_limit: Option<Rate>,
+    #[cfg(feature = "balance")]
+    pub(super) balance: super::replicas::Balance,
     pub(super) keys: Option<KeyLimits>,
     pub(super) tuning: Tuning,
     #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
@@ -112,6 +114,8 @@ impl Policy {
             hedge: None,
             hedge_is_for_clients: false,
             rate_limit: None,
+            #[cfg(feature = "balance")]
+            balance: Default::default(),
             keys: Some(KeyLimits::default()),
             tuning: Tuning::default(),
             metrics: true,
@@ -229,7 +233,13 @@ impl Policy {
 
     /// Makes all jitter repeatable, for tests. It turns no pattern on.
     pub fn seed(self, seed: u64) -> Self {
-        Self { retry: self.retry.seed(seed), breaker: self.breaker.seed(!seed), ..self }
+        Self {
+            retry: self.retry.seed(seed),
+            breaker: self.breaker.seed(!seed),
+            #[cfg(feature = "balance")]
+            balance: super::replicas::Balance { seed: Some(seed.rotate_left(32)), ..self.balance },
+            ..self
+        }
     }
 
     /// Whether the policy reports to the `metrics` facade. With the `metrics` feature it does by

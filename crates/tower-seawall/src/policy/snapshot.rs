@@ -12,10 +12,14 @@ use crate::{breaker, bulkhead};
 pub struct PolicySnapshot {
     /// The policy's name.
     pub name: Arc<str>,
-    /// Whether every one of its breakers is closed.
+    /// Whether every key's breaker is closed and, if it has replicas, some replica is up with its own closed.
     pub healthy: bool,
     /// The state of the calls that have no key, and then that of each key, in order.
     pub keys: Vec<KeySnapshot>,
+    /// The state of each of its replicas, by tier and then by name.
+    #[cfg(feature = "balance")]
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
+    pub replicas: Vec<crate::balance::ReplicaSnapshot>,
 }
 
 /// One key's state. A pattern that is off is `None`.
@@ -76,7 +80,20 @@ impl PolicySnapshot {
             .iter()
             .flat_map(|key| &key.breaker)
             .all(|breaker| breaker.state == breaker::State::Closed);
-        Self { name: states.monitor.name.clone(), healthy, keys }
+        #[cfg(feature = "balance")]
+        let replicas = states.keyed.unkeyed().balance.as_ref().map(|gate| gate.0.snapshot());
+        #[cfg(feature = "balance")]
+        let healthy = healthy
+            && replicas.as_ref().is_none_or(|all| {
+                all.iter().any(|it| !it.down && it.breaker == breaker::State::Closed)
+            });
+        Self {
+            name: states.monitor.name.clone(),
+            healthy,
+            keys,
+            #[cfg(feature = "balance")]
+            replicas: replicas.unwrap_or_default(),
+        }
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "balance")]
+use super::replicas::Handover;
 use super::{
+    InvalidPolicy,
     monitor::{KeyObserver, Monitor, Registries},
     resolved::{KeyState, Resolved},
 };
@@ -21,9 +24,32 @@ pub(super) struct States {
     pub(super) monitor: Arc<Monitor>,
 }
 
+#[derive(Clone)]
 pub(super) struct KeyFactory {
     resolved: Arc<Resolved>,
     monitor: Arc<Monitor>,
+    /// All keys share the replicas.
+    #[cfg(feature = "balance")]
+    balance: Option<crate::balance::BalanceGate>,
+}
+
+impl KeyFactory {
+    fn new(resolved: &Arc<Resolved>, monitor: &Arc<Monitor>) -> Self {
+        Self {
+            resolved: resolved.clone(),
+            monitor: monitor.clone(),
+            #[cfg(feature = "balance")]
+            balance: None,
+        }
+    }
+
+    fn state(&self, observer: Arc<KeyObserver>, old: Option<&KeyState>) -> Shared<KeyState> {
+        Shared::new(KeyState {
+            #[cfg(feature = "balance")]
+            balance: self.balance.clone(),
+            ..self.resolved.key_state(observer, old)
+        })
+    }
 }
 
 impl Factory for KeyFactory {
@@ -35,7 +61,7 @@ impl Factory for KeyFactory {
     }
 
     fn make(&self, key: Option<Key>) -> Shared<KeyState> {
-        self.resolved.key_state(KeyObserver::new(&self.monitor, key), None)
+        self.state(KeyObserver::new(&self.monitor, key), None)
     }
 
     fn must_stay(state: &Shared<KeyState>, is_idle: bool) -> bool {
@@ -54,29 +80,62 @@ impl States {
         registries: &Arc<Registries>,
     ) -> Self {
         let monitor = Monitor::new(resolved, family, registries);
-        let keyed = Keyed::new(KeyFactory { resolved: resolved.clone(), monitor: monitor.clone() });
+        let keyed = Keyed::new(KeyFactory::new(resolved, &monitor));
         keyed.unkeyed().core.gauge_budget();
         Self { keyed, monitor }
-    }
-
-    /// Gives every key the new settings, and keeps its state. It calls no listener, and wakes no call.
-    pub(super) fn reconfigure(&self, resolved: &Arc<Resolved>) {
-        let factory = KeyFactory { resolved: resolved.clone(), monitor: self.monitor.clone() };
-        let renew = |old: &Shared<KeyState>| resolved.key_state(old.observer.clone(), Some(old));
-        self.keyed.replace_all(factory, resolved.keys.is_some(), renew);
-    }
-
-    /// Does what [`reconfigure`](Self::reconfigure) left until no lock is held.
-    pub(super) fn announce(&self) {
-        for (_, state) in self.all() {
-            state.breaker.state();
-            state.bulkhead.serve_queue();
-            state.quota.iter().for_each(|quota| quota.wake_queue());
-        }
     }
 
     /// The state of every key, starting with the calls that have none.
     pub(super) fn all(&self) -> Vec<(Option<Key>, Shared<KeyState>)> {
         self.keyed.all()
+    }
+}
+
+/// New settings for one policy, which are prepared and announced with no lock held.
+pub(super) struct Change {
+    states: Arc<States>,
+    factory: KeyFactory,
+    #[cfg(feature = "balance")]
+    replicas: Handover,
+}
+
+impl Change {
+    #[cfg_attr(not(feature = "balance"), expect(unused_variables))]
+    pub(super) fn new(
+        states: &Arc<States>,
+        resolved: &Arc<Resolved>,
+        family: Family,
+    ) -> Result<Self, InvalidPolicy> {
+        Ok(Self {
+            states: states.clone(),
+            factory: KeyFactory::new(resolved, &states.monitor),
+            #[cfg(feature = "balance")]
+            replicas: Handover::new(states, resolved, family)?,
+        })
+    }
+
+    /// Gives every key the new settings, and keeps its state. It calls no listener, and wakes no call.
+    /// Drop what it has replaced once no lock is held.
+    pub(super) fn apply(&mut self) -> impl Sized + use<> {
+        #[cfg(feature = "balance")]
+        {
+            self.factory.balance = self.replicas.apply();
+        }
+        let (States { keyed, monitor }, factory) = (&*self.states, &self.factory);
+        let replaced = keyed.all();
+        let renew = |old: &Shared<KeyState>| factory.state(old.observer.clone(), Some(old));
+        keyed.replace_all(factory.clone(), factory.resolved.keys.is_some(), renew);
+        (replaced, monitor.listen(&factory.resolved.listeners))
+    }
+
+    /// Does what [`apply`](Self::apply) left until no lock is held.
+    pub(super) fn announce(&self) {
+        for (_, state) in self.states.all() {
+            state.breaker.state();
+            state.bulkhead.serve_queue();
+            state.quota.iter().for_each(|quota| quota.wake_queue());
+        }
+        #[cfg(feature = "balance")]
+        self.replicas.announce();
     }
 }

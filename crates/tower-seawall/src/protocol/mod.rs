@@ -110,6 +110,18 @@ pub trait Inspect<Req>: Protocol {
     fn host<'a>(&self, _request: &'a Req) -> Option<(&'a str, Option<u16>)> {
         None
     }
+
+    /// Points the request at a replica, or says why it cannot. If the replica `has_own_client`, the
+    /// request gets there in any case. It may be called twice for one attempt.
+    #[cfg(feature = "balance")]
+    fn direct(
+        &self,
+        _request: &mut Req,
+        _replica: &crate::replica::Replica,
+        has_own_client: bool,
+    ) -> Result<(), &'static str> {
+        has_own_client.then_some(()).ok_or(crate::replica::Replica::NEEDS_CONNECT)
+    }
 }
 
 /// A protocol that can make another copy of a request of type `Req`.

@@ -228,7 +228,10 @@ impl Gate for Charge {
 
     #[inline]
     fn head(&self, _: &mut Tokens, _: &mut Timeline, head: &mut Head<'_>) -> bool {
-        if let Some(hint) = head.verdict.hint {
+        // One replica does not speak for the others.
+        if let Some(hint) =
+            head.verdict.hint.filter(|_| !crate::context::Signal::Elsewhere.is_raised())
+        {
             self.quota.change(|state| {
                 let until = state.tick() + hint.duration().min(state.ledger.rate.longest_pause);
                 state.paused_until = state.paused_until.max(until);

@@ -124,6 +124,11 @@ impl PolicyTable {
             .table(all.hedge, HedgeTable::apply, identity)?
             .table(all.rate_limit, RateTable::apply, identity)?
             .table(all.keys, KeysTable::apply, Policy::no_keys)?;
+        #[cfg(feature = "balance")]
+        if let Some(replicas) = all.replicas.map_or(Ok(None), |tier| tier.into_replicas())? {
+            policy = policy.replicas(replicas);
+            policy.balance.is_for_clients = self.replicas.is_none();
+        }
         // A server takes no retry, hedge or breaker from `[defaults]`: those would run its handlers
         // again, or let one bad route shut the others.
         policy.hedge_is_for_clients = policy.hedge.is_some() && self.hedge.is_none();

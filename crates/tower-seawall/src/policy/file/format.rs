@@ -9,18 +9,18 @@ use crate::{policy::Counts, retry::Jitter};
 
 /// Defines tables in which every key is optional and can be inherited.
 macro_rules! tables {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
+    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident $(($only:meta))?: $type:ty,)* })*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, Deserialize)]
         #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
         #[serde(deny_unknown_fields, expecting = "a table")]
         pub(super) struct $name {
-            $($(#[$field_doc])* pub(super) $field: Option<$type>,)*
+            $($(#[$field_doc])* $(#[cfg($only)])? pub(super) $field: Option<$type>,)*
         }
 
         impl Inherit for $name {
             fn inherit(self, above: &Self) -> Self {
-                Self { $($field: self.$field.inherit(&above.$field),)* }
+                Self { $($(#[cfg($only)])? $field: self.$field.inherit(&above.$field),)* }
             }
         }
     )*};
@@ -95,6 +95,8 @@ tables! {
         hedge: Switch<HedgeTable>,
         rate_limit: Switch<RateTable>,
         keys: Switch<KeysTable>,
+        /// A list of URLs, or a table. Each attempt goes to a healthy one.
+        replicas (feature = "balance"): super::replicas::Tier,
     }
 
     /// Time limits. `false` turns one off.

@@ -3,6 +3,8 @@
 mod convert;
 mod error;
 mod format;
+#[cfg(feature = "balance")]
+mod replicas;
 mod values;
 
 use std::{fs::File, io::Read, path::Path, str::FromStr};
