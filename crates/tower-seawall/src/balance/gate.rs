@@ -1,20 +1,22 @@
 //! The balancer as a gate: wait for the first replicas, choose one, and pass its breaker.
 
 use std::{
-    pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use super::{member::Member, pool::Pool};
+use super::{
+    member::Member,
+    pool::Pool,
+    ticket::{Chosen, Step, Ticket},
+};
 use crate::{
     Error, Gate, Health, Hint, OnError, Verdict,
     attempt::{End, Gated, Head, Timeline},
-    breaker,
     clock::Moment,
     context::Tried,
     error::Stage,
-    plumbing::{Flag, Shared, opaque_debug},
+    plumbing::{Flag, Shared},
     replica::Replica,
 };
 
@@ -24,25 +26,6 @@ pub type Balance<S, P = OnError> = Gated<S, P, BalanceGate>;
 /// Chooses each attempt's replica, and learns from how the attempt went.
 #[derive(Clone, Debug)]
 pub struct BalanceGate(pub(crate) Shared<Pool>);
-
-/// One attempt's place at a replica.
-pub struct Ticket(Step);
-
-opaque_debug!(Ticket);
-
-enum Step {
-    /// The first lookup has yet to answer.
-    Waiting(Pin<Box<dyn Future<Output = ()> + Send + Sync>>),
-    Chosen(Chosen),
-}
-
-struct Chosen {
-    member: Shared<Member>,
-    breaker: breaker::Ticket,
-    /// It counts as in flight, and its latency is measured.
-    is_sampled: Flag,
-    has_head: Flag,
-}
 
 impl BalanceGate {
     #[inline(always)]
@@ -109,48 +92,37 @@ impl Gate for BalanceGate {
 
     #[inline(always)]
     fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Ticket, Error> {
-        self.next_step(path, timeline).map(Ticket)
+        self.next_step(path, timeline).map(Ticket::new)
     }
 
     #[inline(always)]
     fn poll_admitted(
         &self,
-        Ticket(step): &mut Ticket,
+        ticket: &mut Ticket,
         path: &str,
         timeline: &mut Timeline,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
         loop {
-            match step {
+            match ticket.step_mut() {
                 Step::Chosen(Chosen { member, breaker, .. }) => {
                     return member.breaker.gate.poll_admitted(breaker, path, timeline, cx);
                 }
+                Step::Over => return Poll::Ready(Ok(())),
                 Step::Waiting(answer) => ready!(answer.as_mut().poll(cx)),
             }
-            *step = self.next_step(path, timeline)?;
+            *ticket.step_mut() = self.next_step(path, timeline)?;
         }
     }
 
     #[inline(always)]
-    fn replica<'a>(&self, Ticket(step): &'a Ticket) -> Option<&'a Replica> {
-        if let Step::Chosen(chosen) = step { Some(&chosen.member.replica) } else { None }
+    fn replica<'a>(&self, ticket: &'a Ticket) -> Option<&'a Replica> {
+        if let Step::Chosen(chosen) = ticket.step() { Some(&chosen.member.replica) } else { None }
     }
 
     #[inline(always)]
-    fn sent(&self, Ticket(step): &mut Ticket, timeline: &mut Timeline) {
-        if let Step::Chosen(Chosen { member, breaker, .. }) = step {
-            member.breaker.gate.sent(breaker, timeline);
-        }
-    }
-
-    #[inline(always)]
-    fn head(
-        &self,
-        Ticket(step): &mut Ticket,
-        timeline: &mut Timeline,
-        head: &mut Head<'_>,
-    ) -> bool {
-        let Step::Chosen(chosen) = step else { return false };
+    fn head(&self, ticket: &mut Ticket, timeline: &mut Timeline, head: &mut Head<'_>) -> bool {
+        let Step::Chosen(chosen) = ticket.step_mut() else { return false };
         let member = &*chosen.member;
         chosen.has_head = Flag::Yes;
         if head.end.health != Health::Success {
@@ -162,8 +134,8 @@ impl Gate for BalanceGate {
     }
 
     #[inline(always)]
-    fn end(&self, Ticket(step): &mut Ticket, timeline: &mut Timeline, end: End) {
-        let Step::Chosen(chosen) = step else { return };
+    fn end(&self, ticket: &mut Ticket, timeline: &mut Timeline, end: End) {
+        let Step::Chosen(chosen) = ticket.step_mut() else { return };
         if chosen.is_sampled == Flag::Yes
             || end.health != Health::Success
             || chosen.member.load.has_strikes()

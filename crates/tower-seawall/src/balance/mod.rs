@@ -41,6 +41,7 @@ mod pool;
 mod replicas;
 #[cfg(feature = "hyper")]
 mod resolver;
+mod ticket;
 mod tier;
 mod url;
 
@@ -48,10 +49,11 @@ mod url;
 pub use self::resolver::Resolver;
 pub use self::{
     connect::{Connect, ResponseFuture},
-    gate::{Balance, BalanceGate, Ticket},
+    gate::{Balance, BalanceGate},
     layer::{BalanceBuilder, BalanceLayer},
     member::ReplicaSnapshot,
     replicas::Replicas,
+    ticket::Ticket,
 };
 pub(crate) use self::{
     member::MemberSettings,

@@ -2,11 +2,12 @@
 
 use std::task::{Context, Poll};
 
+#[cfg(feature = "balance")]
+use super::breakers::Breakers;
 use super::{Counts, monitor::Monitor, resolved::KeyState};
 use crate::{
     Error, Gate,
     attempt::{AnyGate, End, Head, Timeline, forward_gate},
-    breaker::BreakerGate,
     bulkhead::BulkheadGate,
     context::{Deadlines, Progress},
     plumbing::{Shared, Timer},
@@ -24,16 +25,11 @@ pub(super) struct PolicyGate<const ALL: bool = true> {
     pub(super) timeout: TimeoutGate,
 }
 
-#[cfg(feature = "balance")]
-type Balance = crate::balance::BalanceGate;
 #[cfg(not(feature = "balance"))]
-type Balance = std::convert::Infallible;
+type Breakers<'a> = Option<&'a crate::breaker::BreakerGate>;
 
 type Gates<'a> = (
-    (
-        ((Option<&'a WaitLimit>, Option<&'a AnyGate>), Option<&'a BreakerGate>),
-        (Option<&'a Balance>, Option<&'a Charge>),
-    ),
+    (((Option<&'a WaitLimit>, Option<&'a AnyGate>), Breakers<'a>), Option<&'a Charge>),
     ((Option<&'a BulkheadGate>, Option<&'a TimeoutGate>), Option<&'a Monitor>),
 );
 
@@ -49,11 +45,11 @@ impl<const ALL: bool> PolicyGate<ALL> {
         let KeyState { breaker, bulkhead, counts, monitor, .. } = &*self.state;
         let own = self.own.as_deref().filter(|_| ALL);
         let breaker = (*counts == Counts::Attempts).then_some(&breaker.gate);
+        #[cfg(feature = "balance")]
+        let breaker =
+            Breakers { key: breaker, replicas: self.state.balance.as_ref().filter(|_| ALL) };
         (
-            (
-                ((own.map(|_| &WaitLimit), own), breaker),
-                (self.state.balance().filter(|_| ALL), self.charge.as_ref().filter(|_| ALL)),
-            ),
+            (((own.map(|_| &WaitLimit), own), breaker), self.charge.as_ref().filter(|_| ALL)),
             ((Some(&bulkhead.gate), Some(&self.timeout)), monitor.measures().then_some(monitor)),
         )
     }
@@ -68,16 +64,6 @@ impl<const ALL: bool> Gate for PolicyGate<ALL> {
     }
 
     forward_gate!(|gate, ticket| Some((gate.gates(), ticket)), Some((gate.gates(), ticket)));
-}
-
-impl KeyState {
-    #[inline(always)]
-    pub(super) fn balance(&self) -> Option<&Balance> {
-        #[cfg(feature = "balance")]
-        return self.balance.as_ref();
-        #[cfg(not(feature = "balance"))]
-        None
-    }
 }
 
 /// Ends a wait in the user's gate at the call's time limit, as our own queues end theirs.

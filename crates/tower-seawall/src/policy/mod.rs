@@ -22,13 +22,15 @@
 //! ```
 //!
 //! The hedge, the replicas and the rate limit are there only if you ask.
-//! So a backoff holds no slot, a trip ends the retries, and the breaker sees timeouts. A fallback
+//! So a backoff holds no slot, a trip holds or ends the retries, and the breaker sees timeouts. A fallback
 //! goes outside the policy, and on a server, a `ServerLayer` goes outside both.
 //!
 //! A [`Policy`] is one set of settings, and [`Policies`] is several, with the [`Route`]s that choose
 //! between them. Either becomes a [`PolicyLayer`] once you name its form, which says what counts as
 //! a failure. That layer holds the live state, and can be reloaded or added to a [`Registry`].
 
+#[cfg(feature = "balance")]
+mod breakers;
 #[cfg(feature = "config")]
 mod explain;
 #[cfg(feature = "config")]

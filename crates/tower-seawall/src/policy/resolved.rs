@@ -61,6 +61,16 @@ pub(super) struct KeyState {
     pub(super) observer: Arc<KeyObserver>,
 }
 
+impl KeyState {
+    #[inline]
+    pub(super) fn has_replicas(&self) -> bool {
+        #[cfg(feature = "balance")]
+        return self.balance.is_some();
+        #[cfg(not(feature = "balance"))]
+        false
+    }
+}
+
 impl Resolved {
     pub(super) fn new(mut policy: Policy, side: Side) -> Checked<Self> {
         policy.check_each()?;

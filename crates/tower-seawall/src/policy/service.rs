@@ -71,7 +71,7 @@ where
 
         if self.layer.gate.is_none()
             && state.quota.is_none()
-            && state.balance().is_none()
+            && !state.has_replicas()
             && state.counts == Counts::Attempts
         {
             return self.start::<false, _>(state, protocol, request);
