@@ -3,7 +3,6 @@
 //! Every case runs once in each of several rounds, so that a noisy moment, or the placement of two
 //! threads, cannot favour one contender. The table at the end has each case's median round.
 
-mod balance;
 mod driver;
 mod generic;
 mod peers;
@@ -54,7 +53,6 @@ fn main() {
     let mut cases = Cases::default();
     generic::add(&mut cases);
     scaling::add(&mut cases);
-    balance::add(&mut cases);
     wire::add(&mut cases);
     let order: Vec<_> = cases.0.iter().map(|case| case.comparison.clone()).collect();
     cases.0.sort_by_key(|case| order.iter().position(|name| *name == case.comparison));

@@ -143,7 +143,7 @@ impl<A: Gate, B: Gate> Gate for (A, B) {
         &self,
         (first, second): &'t Self::Ticket,
     ) -> Option<&'t crate::replica::Replica> {
-        Some(&self.1).replica(second).or_else(|| Some(&self.0).replica(first))
+        Some(&self.1).replica(second).or(Some(&self.0).replica(first))
     }
 
     #[inline(always)]

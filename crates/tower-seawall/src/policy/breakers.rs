@@ -35,14 +35,15 @@ impl Gate for Breakers<'_> {
 
     #[inline(always)]
     fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Ticket, Error> {
-        let Some(replicas) = self.replicas else {
-            return self
-                .key
-                .map_or(Ok(Ticket::None), |key| key.admit(path, timeline).map(Ticket::Key));
-        };
-        // The key's breaker has no rules, so it needs no outcome. It refuses if it has been forced open.
-        self.key.admit("", timeline)?;
-        replicas.admit(path, timeline).map(Ticket::Replica)
+        Ok(match (self.key, self.replicas) {
+            (None, None) => Ticket::None,
+            (Some(key), None) => Ticket::Key(key.admit(path, timeline)?),
+            (key, Some(replicas)) => {
+                // The key's has no rules, so it needs no outcome. It refuses if it has been forced open.
+                key.admit("", timeline)?;
+                Ticket::Replica(replicas.admit(path, timeline)?)
+            }
+        })
     }
 
     #[inline(always)]
