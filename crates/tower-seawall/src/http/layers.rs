@@ -69,6 +69,7 @@ pub(crate) use protocol_forms;
 /// it to a replica.
 macro_rules! inspect_head {
     () => {
+        #[inline(always)]
         fn route<'a>(&self, request: &'a Req) -> Option<(&'a str, &'a str)> {
             Some((request.method().as_str(), request.path()))
         }
