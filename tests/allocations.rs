@@ -11,8 +11,8 @@ use testbed::Waits;
 use tokio::runtime::Runtime;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_seawall::{
-    BulkheadLayer, CircuitBreakerLayer, Error, ErrorKind, OnError, Policy, Protect, RetryLayer,
-    TimeoutLayer, breaker::Trip, http::RepeatableBody,
+    BulkheadLayer, CircuitBreakerLayer, Error, ErrorKind, OnError, Policy, Protect, Replicas,
+    RetryLayer, TimeoutLayer, balance::Connect, breaker::Trip, http::RepeatableBody,
 };
 
 fn runtime() -> Runtime {
@@ -55,6 +55,13 @@ fn counter_sees_an_allocation() {
 #[test]
 fn healthy_call_allocates_nothing() {
     assert_eq!(allocations(&four(), None), 0);
+}
+
+#[test]
+fn healthy_call_to_a_replica_allocates_nothing() {
+    let policy = Policy::new("crm").replicas(Replicas::list(["http://crm"])).on_error().unwrap();
+    let balanced = tower::layer::layer_fn(|_| policy.layer(Connect::new(|_| Ok(Waits))));
+    assert_eq!(allocations(&balanced, None), 0);
 }
 
 #[test]

@@ -163,14 +163,17 @@ where
             return Self::refused_by(permit.into_inner().cancel(), Error::too_late());
         }
         #[cfg(feature = "balance")]
-        let _replica = match permit.get().direct::<S, _>(&mut request, protocol) {
-            Ok(guard) => guard,
-            Err(error) => return Self::refused_by(permit.into_inner().cancel(), error),
-        };
+        if let Err(error) = permit.get().direct::<S, _>(&mut request, protocol) {
+            return Self::refused_by(permit.into_inner().cancel(), error);
+        }
         permit.get().enter_service();
         let state = match service.poll_ready(cx) {
             Poll::Ready(Ok(())) => {
-                let future = service.call(request);
+                let future = permit.get().with_replica(
+                    ServiceType::of::<S>().is_layer(),
+                    #[inline(always)]
+                    || service.call(request),
+                );
                 permit.get().advance(Self::progress_inside());
                 return Self { state: State::Running(future), permit: permit.into_inner() };
             }
@@ -211,10 +214,15 @@ where
         let this = self.as_mut().project();
         if let Projection::Running(future) = this.state.project() {
             let _context = this.permit.deadlines().enter();
-            #[cfg(feature = "balance")]
-            let _replica = this.permit.enter_replica::<S>();
             let progress = this.permit.enter_service();
-            let poll = future.poll(cx);
+            // A layer inside may call `Connect` later, from a queue or for a retry.
+            let may_call =
+                ServiceType::of::<S>().is_layer() && !ServiceType::of::<S>().is_connect();
+            let poll = this.permit.with_replica(
+                may_call,
+                #[inline(always)]
+                || future.poll(cx),
+            );
             this.permit.timeline.progress = progress;
             if !was_sent {
                 Self::follow(this.permit);
@@ -287,9 +295,11 @@ where
             return Err(Error::too_late());
         }
         #[cfg(feature = "balance")]
-        let _replica = permit.direct::<S, _>(&mut request, protocol)?;
+        permit.direct::<S, _>(&mut request, protocol)?;
         permit.enter_service();
-        state.set(State::Running(service.call(request)));
+        let future =
+            permit.with_replica(ServiceType::of::<S>().is_layer(), || service.call(request));
+        state.set(State::Running(future));
         permit.advance(Self::progress_inside());
         Ok(())
     }
@@ -301,7 +311,7 @@ pub(crate) fn path_of<'a, Req>(request: &'a Req, protocol: &impl Inspect<Req>) -
 }
 
 /// Writes the whole-call deadline into the request, if there is one. Says whether any time is left.
-#[inline]
+#[inline(always)]
 fn advertise_deadline<Req>(request: &mut Req, protocol: &impl Inspect<Req>) -> bool {
     let deadline = Deadlines::current().whole_call();
     if deadline.is_never() {

@@ -28,7 +28,6 @@
 //! ```
 
 mod combine;
-#[cfg(feature = "balance")]
 mod direct;
 mod future;
 mod gate;

@@ -153,7 +153,6 @@ impl ServiceType {
         (!path.contains([',', '>'])).then_some(Self(inner))
     }
 
-    #[cfg(feature = "balance")]
     #[inline]
     pub(super) fn is_connect(self) -> bool {
         self.has_path(concat!(env!("CARGO_CRATE_NAME"), "::balance::connect::Connect"))

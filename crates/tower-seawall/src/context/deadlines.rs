@@ -96,7 +96,7 @@ impl Deadlines {
     }
 
     /// Adds these to the current call's, until the guard is dropped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(self) -> Option<Restore> {
         (!self.earliest().is_never()).then(|| self.and(Self::current()).replace())
     }
