@@ -32,6 +32,15 @@ with_both_stacks! {
         }
     }
 
+    async fn two_failures_do_not_put_a_replica_down_and_three_do(stack) {
+        let (fleet, client) = stack.start(list("a"));
+        fleet.set("a", Mood::Answers(503));
+        for is_down in [false, false, true] {
+            client.call(Method::POST).await.unwrap();
+            assert_eq!((client.snapshot)()[0].down, is_down);
+        }
+    }
+
     async fn none_is_left_out_when_all_fail_alike(stack) {
         let (fleet, client) = stack.start(list("a b c"));
         fleet.set("a b c", Mood::FailsEvery(20));

@@ -40,7 +40,9 @@ fn get() -> reqwest::Request {
 
 async fn check(outcome: Result<reqwest::Response, Error>, host: Option<String>) {
     match host {
-        Some(host) => assert!(outcome.unwrap().text().await.unwrap().contains(&format!("host: {host}"))),
+        Some(host) => {
+            assert!(outcome.unwrap().text().await.unwrap().contains(&format!("host: {host}")))
+        }
         None => assert!(format!("{:?}", outcome.unwrap_err()).contains("NotValidForName")),
     }
 }
@@ -53,7 +55,11 @@ async fn replica_from_dns_must_have_the_name() {
             .resolver(async |_| Ok::<_, Infallible>(vec![IpAddr::from([127, 0, 0, 1])]));
         let clients = Connect::new(move |it| Ok(builder().dns_resolver(it.resolver()).build()?));
         let client = Policy::new("stock").replicas(replicas).http().unwrap().layer(clients);
-        check(client.oneshot(get()).await, (name == "stock.test").then(|| format!("{name}:{port}"))).await;
+        check(
+            client.oneshot(get()).await,
+            (name == "stock.test").then(|| format!("{name}:{port}")),
+        )
+        .await;
     }
 }
 
@@ -61,8 +67,10 @@ async fn replica_from_dns_must_have_the_name() {
 async fn listed_replica_must_have_its_own_host() {
     for name in ["127.0.0.1", "stock.test"] {
         let (port, builder) = serve(name).await;
-        let policy = Policy::new("stock").replicas(Replicas::list([format!("https://127.0.0.1:{port}")]));
+        let policy =
+            Policy::new("stock").replicas(Replicas::list([format!("https://127.0.0.1:{port}")]));
         let client = policy.http().unwrap().layer(builder().build().unwrap());
-        check(client.oneshot(get()).await, (name == "127.0.0.1").then(|| format!("{name}:{port}"))).await;
+        check(client.oneshot(get()).await, (name == "127.0.0.1").then(|| format!("{name}:{port}")))
+            .await;
     }
 }

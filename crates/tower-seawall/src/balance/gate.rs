@@ -41,12 +41,7 @@ impl BalanceGate {
         if is_sampled {
             member.load.start();
         }
-        Ok(Step::Chosen(Chosen {
-            member,
-            breaker,
-            is_sampled: is_sampled.into(),
-            has_head: Flag::No,
-        }))
+        Ok(Step::Chosen(Chosen { member, breaker, is_sampled: is_sampled.into(), head: None }))
     }
 
     /// Counts an attempt against its replica, unless we or the caller ended it, or it was routine.
@@ -124,7 +119,7 @@ impl Gate for BalanceGate {
     fn head(&self, ticket: &mut Ticket, timeline: &mut Timeline, head: &mut Head<'_>) -> bool {
         let Step::Chosen(chosen) = ticket.step_mut() else { return false };
         let member = &*chosen.member;
-        chosen.has_head = Flag::Yes;
+        chosen.head = Some(head.end.health);
         if head.end.health != Health::Success {
             self.hear_failure(member, head);
         } else if chosen.is_sampled == Flag::Yes {
@@ -158,11 +153,11 @@ impl Chosen {
                 load.succeed(Moment::now()).into_iter().for_each(|change| member.report(change));
             }
             // A failed head has been counted already.
-            Health::Failure if self.has_head == Flag::No || timeline.is_in_body() => {
+            Health::Failure if matches!(self.head, None | Some(Health::Success)) => {
                 pool.blame(member, Duration::ZERO, Moment::now());
             }
             // It was dropped, as the loser of a hedge is. Its answer would have taken at least this long.
-            _ if self.has_head == Flag::No && timeline.was_sent() => {
+            _ if self.head.is_none() && timeline.was_sent() => {
                 let waited = timeline.latency();
                 if load.latency().is_none_or(|usual| waited > usual) {
                     load.measure(waited, Moment::now());

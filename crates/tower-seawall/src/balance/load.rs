@@ -122,7 +122,7 @@ impl Load {
         rest: Duration,
         now: Moment,
     ) -> Option<ReplicaChange> {
-        let is_light = is_usual && (self.is_flaky(now) || !self.has_strikes());
+        let is_light = is_usual && (self.has_answered_since_failing() || !self.has_strikes());
         let rest_until = now + rest.min(LONGEST_REST);
         if !self.is_resting(rest_until) {
             self.failed_at.set(rest_until);
@@ -169,10 +169,15 @@ impl Load {
         now < self.failed_at.get() + PROBATION
     }
 
-    /// Whether it has failed lately, and has answered since.
-    pub(super) fn is_flaky(&self, now: Moment) -> bool {
+    fn has_answered_since_failing(&self) -> bool {
         let answered_at = self.measured_at.get();
-        self.is_on_probation(now) && self.failed_at.get() < answered_at && answered_at <= now
+        self.failed_at.get() < answered_at && !answered_at.is_never()
+    }
+
+    /// Whether it has failed lately, and yet is in no run of failures.
+    pub(super) fn is_flaky(&self, now: Moment) -> bool {
+        let has_failed = !self.failed_at.get().is_never() && self.is_on_probation(now);
+        has_failed && (self.has_answered_since_failing() || self.strikes() < 1.0)
     }
 
     /// Whether it is worth an attempt. One that is down is worth one at a time, once its strikes fade.

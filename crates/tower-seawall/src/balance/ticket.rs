@@ -4,7 +4,7 @@ use std::{cell::RefCell, pin::Pin};
 
 use super::member::Member;
 use crate::{
-    breaker,
+    Health, breaker,
     plumbing::{Flag, Shared, opaque_debug},
 };
 
@@ -35,7 +35,8 @@ pub(super) struct Chosen {
     pub(super) breaker: breaker::Ticket,
     /// It counts as in flight, and its latency is measured.
     pub(super) is_sampled: Flag,
-    pub(super) has_head: Flag,
+    /// What its head said of the replica, once it has had one.
+    pub(super) head: Option<Health>,
 }
 
 impl Ticket {
