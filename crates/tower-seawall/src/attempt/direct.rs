@@ -1,8 +1,10 @@
 //! Sending an attempt to the replica that its gate has chosen.
 
-use super::{Gate, Permit, ServiceType};
+use super::{Gate, Permit};
 #[cfg(feature = "balance")]
-use crate::{Error, context::RestoreReplica, protocol::Inspect, replica::Replica};
+use crate::{
+    Error, attempt::ServiceType, context::RestoreReplica, protocol::Inspect, replica::Replica,
+};
 
 #[cfg(feature = "balance")]
 impl<G: Gate> Permit<G> {
