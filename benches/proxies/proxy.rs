@@ -15,7 +15,7 @@ use tokio::{
 pub enum Proxy {
     Gateway,
     Nginx,
-    HaProxy,
+    Haproxy,
 }
 
 pub struct Running {
@@ -25,7 +25,7 @@ pub struct Running {
 }
 
 impl Proxy {
-    pub const ALL: [Self; 3] = [Self::Gateway, Self::Nginx, Self::HaProxy];
+    pub const ALL: [Self; 3] = [Self::Gateway, Self::Nginx, Self::Haproxy];
 
     pub async fn start(self, upstreams: &[SocketAddr]) -> Result<Running> {
         let (folder, port) = (TempDir::new()?, crate::fleet::bind(([127, 0, 0, 1], 0).into())?);
@@ -44,7 +44,7 @@ impl Proxy {
                 command = Command::new("nginx");
                 command.arg("-p").arg(folder.path()).arg("-c").arg(&config).args(["-e", "stderr"]);
             }
-            Self::HaProxy => {
+            Self::Haproxy => {
                 fs::write(&config, haproxy(listen, upstreams))?;
                 command = Command::new("haproxy");
                 command.arg("-db").arg("-f").arg(&config);

@@ -12,6 +12,7 @@ use tower::{Layer, ServiceExt};
 use tower_seawall::{Error, Policy, Replicas, balance::Connect};
 
 /// Answers with each request's head, under a certificate for `name`. Gives its port and a client that trusts it.
+#[expect(deprecated, reason = "ring builds in seconds")]
 async fn serve(name: &str) -> (u16, impl Fn() -> reqwest::ClientBuilder + use<>) {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let pair = rcgen::generate_simple_self_signed([name.into()]).unwrap();
