@@ -86,8 +86,11 @@ impl Client {
         Some(async move {
             let succeeded = answer.await.is_ok();
             let (now, tally) = (world.now(), &mut world.state().tally);
-            if target == Target::Dependency && world.case.fault_span.contains(&began) {
-                tally.during_faults.time_to_end.saturating_record((now - began).as_millis() as u64);
+            if target == Target::Dependency
+                && world.case.fault_span.contains(&began)
+                && let Some(times) = &mut tally.during_faults.time_to_end
+            {
+                times.saturating_record((now - began).as_millis() as u64);
             }
             if succeeded {
                 tally.succeed(&world.case, target, began, now);

@@ -68,8 +68,11 @@ fn measure(
         Metric::FaultLoad => per_call_during_faults(during.attempts as f64),
         Metric::FaultLost => replicas.and(per_call_during_faults(lost)),
         Metric::SentToFaulty => replicas.and(per_call_during_faults(during.at_faulty as f64)),
-        Metric::FaultP99 => (replicas.is_some() && during.calls > 0)
-            .then(|| time_at(0.99, &during.time_to_end, during.calls)),
+        Metric::FaultP99 => during
+            .time_to_end
+            .as_ref()
+            .filter(|_| during.calls > 0)
+            .map(|times| time_at(0.99, times, during.calls)),
         Metric::LeastShare => {
             let (least, all) =
                 (tally.once_healed.iter().min()?, tally.once_healed.iter().sum::<u64>());

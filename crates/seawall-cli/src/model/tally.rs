@@ -40,8 +40,8 @@ pub(super) struct DuringFaults {
     pub(super) attempts: u64,
     /// Those attempts that went to a replica which a fault had singled out.
     pub(super) at_faulty: u64,
-    /// How long each of those calls took, whether or not it succeeded, in milliseconds.
-    pub(super) time_to_end: Histogram<u64>,
+    /// With replicas, how long each of those calls took to succeed or fail, in milliseconds.
+    pub(super) time_to_end: Option<Histogram<u64>>,
     /// How many of those calls are expected to be lost under any policy.
     pub(super) unavoidable: f64,
 }
@@ -79,7 +79,7 @@ impl Tally {
                 calls: 0,
                 attempts: 0,
                 at_faulty: 0,
-                time_to_end: times,
+                time_to_end: case.dependency.replicas.map(|_| times),
                 unavoidable: 0.0,
             },
             once_healed: vec![0; case.replicas() as usize],

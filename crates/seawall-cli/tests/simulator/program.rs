@@ -25,7 +25,8 @@ fn page(ran: &Ran) -> String {
 fn list_names_every_built_in_scenario() {
     let ran = seawall("simulate --list", &[]);
     let names: Vec<_> = ran.stdout.lines().filter_map(|line| line.split(' ').next()).collect();
-    let all = "storm blip outage noise backlog burst chain crm brownout flap unbalanced tail";
+    let all =
+        "storm blip outage noise backlog burst chain crm brownout flap unbalanced tail replicas";
     assert_eq!(names.join(" "), all);
 }
 
