@@ -44,7 +44,7 @@ async fn main() -> anyhow::Result<()> {
 
     println!("\nReplica b is back. Once its failures have faded, it gets its share again.");
     let _b = serve("b", address).await?;
-    for _ in 0..2 {
+    for _ in 0..3 {
         call_for_a_second().await?;
     }
     Ok(())

@@ -68,10 +68,11 @@ impl Tally {
             last_success: None,
             latency: times.clone(),
         };
+        let time_to_end = case.dependency.replicas.map(|_| times.clone());
         Self {
             dependency: calls(),
             neighbour: calls(),
-            time_to_get_through: times.clone(),
+            time_to_get_through: times,
             attempts: 0,
             hits: 0,
             successes_in_time: 0,
@@ -79,7 +80,7 @@ impl Tally {
                 calls: 0,
                 attempts: 0,
                 at_faulty: 0,
-                time_to_end: case.dependency.replicas.map(|_| times),
+                time_to_end,
                 unavoidable: 0.0,
             },
             once_healed: vec![0; case.replicas() as usize],
