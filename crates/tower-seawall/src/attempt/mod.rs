@@ -28,6 +28,7 @@
 //! ```
 
 mod combine;
+mod direct;
 mod future;
 mod gate;
 mod layer;

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     BoxError, Error, Gate, Verdict,
     clock::Moment,
+    context::Signal,
     event::Event,
     protocol::{Classify, Repeat},
     strain::{MUST_LAST, RESTART_TIME},
@@ -71,6 +72,7 @@ where
         match failing.hold(own, attempts + 1 == plan.max_attempts, now)? {
             _ if core.condition.is_strained() => None,
             Hold::UntilBack(until) => self.plan_wait(None, until),
+            Hold::Briefly(_) if self.signals.has(Signal::Elsewhere) => None,
             // Each new run of other calls' failures would hold it again.
             Hold::Briefly(_) if now >= failed_at + RESTART_TIME => None,
             Hold::Briefly(until) => {

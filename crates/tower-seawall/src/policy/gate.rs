@@ -2,11 +2,12 @@
 
 use std::task::{Context, Poll};
 
+#[cfg(feature = "balance")]
+use super::breakers::Breakers;
 use super::{Counts, monitor::Monitor, resolved::KeyState};
 use crate::{
     Error, Gate,
     attempt::{AnyGate, End, Head, Timeline, forward_gate},
-    breaker::BreakerGate,
     bulkhead::BulkheadGate,
     context::{Deadlines, Progress},
     plumbing::{Shared, Timer},
@@ -14,7 +15,7 @@ use crate::{
     timeout::TimeoutGate,
 };
 
-/// The gate of one call's attempts. Most have no `own` gate or `charge`, and start with `ALL` off, so
+/// The gate of one call's attempts. Most have no `own` gate, replicas or `charge`, and start with `ALL` off, so
 /// that the code for those is compiled away.
 #[derive(Clone)]
 pub(super) struct PolicyGate<const ALL: bool = true> {
@@ -24,8 +25,11 @@ pub(super) struct PolicyGate<const ALL: bool = true> {
     pub(super) timeout: TimeoutGate,
 }
 
+#[cfg(not(feature = "balance"))]
+type Breakers<'a> = Option<&'a crate::breaker::BreakerGate>;
+
 type Gates<'a> = (
-    (((Option<&'a WaitLimit>, Option<&'a AnyGate>), Option<&'a BreakerGate>), Option<&'a Charge>),
+    (((Option<&'a WaitLimit>, Option<&'a AnyGate>), Breakers<'a>), Option<&'a Charge>),
     ((Option<&'a BulkheadGate>, Option<&'a TimeoutGate>), Option<&'a Monitor>),
 );
 
@@ -41,6 +45,9 @@ impl<const ALL: bool> PolicyGate<ALL> {
         let KeyState { breaker, bulkhead, counts, monitor, .. } = &*self.state;
         let own = self.own.as_deref().filter(|_| ALL);
         let breaker = (*counts == Counts::Attempts).then_some(&breaker.gate);
+        #[cfg(feature = "balance")]
+        let breaker =
+            Breakers { key: breaker, replicas: self.state.balance.as_ref().filter(|_| ALL) };
         (
             (((own.map(|_| &WaitLimit), own), breaker), self.charge.as_ref().filter(|_| ALL)),
             ((Some(&bulkhead.gate), Some(&self.timeout)), monitor.measures().then_some(monitor)),

@@ -18,10 +18,10 @@
 //! The order, outermost first, is
 //!
 //! ```text
-//! total timeout > retry > hedge > your gates > breaker > rate limit > bulkhead > attempt timeout
+//! total timeout > retry > hedge > your gates > breaker > replicas > rate limit > bulkhead > attempt timeout
 //! ```
 //!
-//! The hedge and the rate limit are there only if you ask.
+//! The hedge, the replicas and the rate limit are there only if you ask.
 //! So a backoff holds no slot, a trip holds or ends the retries, and the breaker sees timeouts. A fallback
 //! goes outside the policy, and on a server, a `ServerLayer` goes outside both.
 //!
@@ -29,6 +29,8 @@
 //! between them. Either becomes a [`PolicyLayer`] once you name its form, which says what counts as
 //! a failure. That layer holds the live state, and can be reloaded or added to a [`Registry`].
 
+#[cfg(feature = "balance")]
+mod breakers;
 #[cfg(feature = "config")]
 mod explain;
 #[cfg(feature = "config")]
@@ -42,6 +44,8 @@ mod live;
 pub mod metrics;
 mod monitor;
 mod registry;
+#[cfg(feature = "balance")]
+mod replicas;
 mod resolved;
 mod routes;
 mod service;
