@@ -1,20 +1,12 @@
 //! What the balancer remembers of one attempt.
 
-use std::{cell::RefCell, pin::Pin};
+use std::pin::Pin;
 
 use super::member::Member;
 use crate::{
     Health, breaker,
-    plumbing::{Flag, Shared, opaque_debug},
+    plumbing::{Flag, Shared, keep_box, opaque_debug, reuse_box},
 };
-
-/// How many empty boxes a thread keeps. Each takes 40 bytes.
-const POOL_LIMIT: usize = 16 * 1024;
-
-thread_local! {
-    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    static BOXES: RefCell<Vec<Box<Step>>> = const { RefCell::new(Vec::new()) };
-}
 
 /// One attempt's place at a replica.
 // It is one word, and each thread reuses the boxes behind it. It is `None` only while it is dropped.
@@ -42,8 +34,7 @@ pub(super) struct Chosen {
 impl Ticket {
     #[inline(always)]
     pub(super) fn new(step: Step) -> Self {
-        let reused = BOXES.try_with(|boxes| boxes.borrow_mut().pop()).ok().flatten();
-        let mut place = reused.unwrap_or_else(|| Box::new(Step::Over));
+        let mut place = reuse_box().unwrap_or_else(|| Box::new(Step::Over));
         *place = step;
         Self(Some(place))
     }
@@ -64,9 +55,6 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let Some(mut place) = self.0.take() else { return };
         *place = Step::Over;
-        let _ = BOXES.try_with(|boxes| {
-            let mut boxes = boxes.borrow_mut();
-            (boxes.len() < POOL_LIMIT).then(|| boxes.push(place));
-        });
+        keep_box(place);
     }
 }

@@ -92,7 +92,6 @@ impl Circuit {
 
     #[cold]
     pub(super) fn admit_while_open(&self, path: &str) -> Result<Admission, Error> {
-        // A call that waits is one rejection, however often it asks.
         let is_new = !Signals::is_asking_again();
         match self.step(|machine, now| (machine.admit(path, is_new, now), machine.settings.dry_run))
         {
@@ -102,8 +101,7 @@ impl Circuit {
                 let mut rejection = Error::rejection(ErrorKind::CircuitOpen, retry_after);
                 rejection.give_up();
                 wait_until.into_iter().for_each(|until| rejection.set_wait_until(until.into()));
-                rejection.name_after(Some(&self.name));
-                Err(if is_new { self.reporter.reject(rejection) } else { rejection })
+                Err(self.reporter.reject(rejection))
             }
         }
     }

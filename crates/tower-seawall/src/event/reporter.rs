@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Event, Reason, State, StateChange};
-use crate::{Error, plumbing::opaque_debug, setting::printable};
+use crate::{Error, ErrorKind, context::Signals, plumbing::opaque_debug, setting::printable};
 
 type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 
@@ -103,7 +103,10 @@ impl Reporter {
     /// Names and reports a rejection.
     pub(crate) fn reject(&self, mut rejection: Error) -> Error {
         rejection.name_after(self.name());
-        self.report(&Event::Rejected(rejection.kind()));
+        // A call that waits for a breaker is one rejection, however often it asks.
+        if rejection.kind() != ErrorKind::CircuitOpen || !Signals::is_asking_again() {
+            self.report(&Event::Rejected(rejection.kind()));
+        }
         rejection
     }
 

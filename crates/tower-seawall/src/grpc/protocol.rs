@@ -114,7 +114,8 @@ impl Grpc {
     }
 
     fn judge_error(&self, error: &Error) -> Verdict {
-        let verdict = self.custom(Err(error)).or_else(|| judge_transport::<Self>(error, true));
+        let verdict =
+            self.custom(Err(error)).or_else(|| judge_transport(error, Self::FAMILY, true));
         #[cfg(feature = "tonic")]
         let verdict = verdict.or_else(|| super::tonic::judge(error, self.0.retry_server_errors));
         verdict.unwrap_or(Verdict::TRANSIENT)

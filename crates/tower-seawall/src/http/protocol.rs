@@ -154,7 +154,7 @@ impl Http {
     }
 
     fn judge_error(&self, error: &Error) -> Verdict {
-        let standard = || judge_transport::<Self>(error, self.0.own.redirects_off);
+        let standard = || judge_transport(error, Self::FAMILY, self.0.own.redirects_off);
         self.custom(Err(error)).or_else(standard).unwrap_or(Verdict::TRANSIENT)
     }
 }

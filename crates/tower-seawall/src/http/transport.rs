@@ -6,14 +6,18 @@ use crate::{
     Error, ErrorKind, Verdict,
     clock::Moment,
     context::{Blame, Deadlines},
-    protocol::Protocol,
+    protocol::Family,
 };
 
 type Cause<'a> = &'a (dyn StdError + 'static);
 
 /// Judges an error of a client that we know, wherever it is in the chain.
 #[cfg(feature = "hyper")]
-pub(crate) fn judge_transport<P: Protocol>(error: &Error, redirects_off: bool) -> Option<Verdict> {
+pub(crate) fn judge_transport(
+    error: &Error,
+    family: Family,
+    redirects_off: bool,
+) -> Option<Verdict> {
     let any = |test: fn(Cause<'_>) -> bool| error.causes().any(test);
     let verdict = if any(is_callers_mistake) || (any(is_connect) && any(is_bad_destination)) {
         Verdict::NEUTRAL
@@ -23,8 +27,7 @@ pub(crate) fn judge_transport<P: Protocol>(error: &Error, redirects_off: bool) -
         Verdict::TURNED_AWAY
     } else if any(is_closed_before_the_body) {
         // An HTTP handler may act on the head alone. A gRPC method needs its message.
-        let needs_body = P::FAMILY == crate::protocol::Family::Grpc;
-        if needs_body { Verdict::TURNED_AWAY } else { Verdict::TURNED_AWAY.unproven() }
+        if family == Family::Grpc { Verdict::TURNED_AWAY } else { Verdict::TURNED_AWAY.unproven() }
     } else {
         return None;
     };
@@ -34,7 +37,7 @@ pub(crate) fn judge_transport<P: Protocol>(error: &Error, redirects_off: bool) -
 }
 
 #[cfg(not(feature = "hyper"))]
-pub(crate) fn judge_transport<P: Protocol>(_: &Error, _redirects_off: bool) -> Option<Verdict> {
+pub(crate) fn judge_transport(_: &Error, _: Family, _redirects_off: bool) -> Option<Verdict> {
     None
 }
 

@@ -11,6 +11,8 @@ use std::{sync::PoisonError, time::Duration};
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::time::Instant;
 
+#[cfg(feature = "balance")]
+pub(crate) use self::pool::{keep_box, reuse_box};
 pub(crate) use self::{
     by_value::ByValue,
     pool::PooledText,

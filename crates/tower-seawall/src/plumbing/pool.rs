@@ -1,6 +1,6 @@
 //! What each thread keeps between calls, so that a healthy call allocates nothing.
 
-use std::{cell::RefCell, ops::Deref};
+use std::{any::Any, cell::RefCell, ops::Deref};
 
 use super::alarm::Alarm;
 
@@ -11,11 +11,13 @@ pub(super) const LIMIT: usize = 16 * 1024;
 pub(super) struct Pools {
     pub(super) alarms: Vec<Box<Alarm>>,
     texts: Vec<Box<String>>,
+    #[cfg_attr(not(feature = "balance"), expect(dead_code))]
+    boxes: Vec<Box<dyn Any>>,
 }
 
 thread_local! {
     static POOLS: RefCell<Pools> =
-        const { RefCell::new(Pools { alarms: Vec::new(), texts: Vec::new() }) };
+        const { RefCell::new(Pools { alarms: Vec::new(), texts: Vec::new(), boxes: Vec::new() }) };
 }
 
 /// `None` if the thread is exiting, or the pools are borrowed: dropping an alarm's waker can drop a
@@ -23,6 +25,19 @@ thread_local! {
 #[inline]
 pub(super) fn with_pools<T>(work: impl FnOnce(&mut Pools) -> T) -> Option<T> {
     POOLS.try_with(|pools| Some(work(&mut *pools.try_borrow_mut().ok()?))).ok()?
+}
+
+/// The box that was last [kept](keep_box), if it holds a `T`.
+#[cfg(feature = "balance")]
+#[inline]
+pub(crate) fn reuse_box<T: Any>() -> Option<Box<T>> {
+    with_pools(|pools| pools.boxes.pop())??.downcast().ok()
+}
+
+#[cfg(feature = "balance")]
+#[inline]
+pub(crate) fn keep_box(idle: Box<dyn Any>) {
+    with_pools(|pools| (pools.boxes.len() < LIMIT).then(|| pools.boxes.push(idle)));
 }
 
 /// A copy of a short text, in a buffer that is reused. It is one word.
