@@ -8,7 +8,7 @@ use std::{
 
 use http::Uri;
 
-use crate::plumbing::Shared;
+use crate::{context::swap_replica, plumbing::Shared};
 
 /// One copy of a dependency, as [`Connect`](crate::balance::Connect) sees it.
 ///
@@ -118,5 +118,29 @@ impl Replica {
 
     fn more_clients(&self) -> std::sync::MutexGuard<'_, Vec<Client>> {
         self.0.more_clients.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Puts back the replica that was current before.
+pub(crate) struct RestoreReplica(Option<Replica>);
+
+impl RestoreReplica {
+    /// Makes `replica` the current one until the guard is dropped.
+    #[inline]
+    pub(crate) fn replace(replica: Option<Replica>) -> Self {
+        let outer = swap_replica(replica.map(|it| it.0.into_any()));
+        Self(outer.and_then(Shared::from_any).map(Replica))
+    }
+
+    #[inline]
+    pub(crate) fn replaced(&self) -> Option<&Replica> {
+        self.0.as_ref()
+    }
+}
+
+impl Drop for RestoreReplica {
+    #[inline]
+    fn drop(&mut self) {
+        swap_replica(self.0.take().map(|it| it.0.into_any()));
     }
 }

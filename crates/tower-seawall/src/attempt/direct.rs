@@ -3,7 +3,10 @@
 use super::{Gate, Permit};
 #[cfg(feature = "balance")]
 use crate::{
-    Error, attempt::ServiceType, context::RestoreReplica, protocol::Inspect, replica::Replica,
+    Error,
+    attempt::ServiceType,
+    protocol::Inspect,
+    replica::{Replica, RestoreReplica},
 };
 
 #[cfg(feature = "balance")]

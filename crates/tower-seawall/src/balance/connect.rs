@@ -13,8 +13,8 @@ use super::Replica;
 use crate::{
     BoxError, Error, OnError,
     attempt::Ungated,
-    context::RestoreReplica,
     plumbing::{Shared, opaque_debug},
+    replica::RestoreReplica,
 };
 
 /// The service that gives each replica a client of its own.

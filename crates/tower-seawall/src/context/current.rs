@@ -21,7 +21,7 @@ pub(super) struct Current {
     pub(super) signals: Cell<u64>,
     pub(super) shared_signals: Cell<ManuallyDrop<Option<Arc<AtomicU8>>>>,
     #[cfg(feature = "balance")]
-    pub(super) replica: Cell<ManuallyDrop<Option<crate::replica::Replica>>>,
+    pub(super) replica: Cell<ManuallyDrop<Option<super::replicas::AnyReplica>>>,
     progress: Cell<Progress>,
     is_superseded: Cell<bool>,
     until_sample: Cell<usize>,
@@ -37,8 +37,8 @@ thread_local! {
             began: Cell::new(Moment::NEVER),
             signals: Cell::new(0),
             shared_signals: Cell::new(ManuallyDrop::new(None)),
-#[cfg(feature = "balance")]
-replica: Cell::new(ManuallyDrop::new(None)),
+            #[cfg(feature = "balance")]
+            replica: Cell::new(ManuallyDrop::new(None)),
             progress: Cell::new(Progress::Sent),
             is_superseded: Cell::new(false),
             until_sample: Cell::new(0),

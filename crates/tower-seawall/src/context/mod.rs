@@ -39,7 +39,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 #[cfg(feature = "balance")]
-pub(crate) use self::replicas::{ReplicaId, RestoreReplica, Tried};
+pub(crate) use self::replicas::{ReplicaId, Tried, swap_replica};
 pub(crate) use self::{
     current::{Progress, is_sampled, is_superseded, restart_sampling, supersede, thread_number},
     deadlines::Blame,

@@ -1,15 +1,18 @@
 //! The replica that the current attempt is for, and those that its call has tried.
 
 use std::{
+    any::Any,
     mem::ManuallyDrop,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use super::{
     current::CURRENT,
     signals::{FLAG_BITS, HAS_OWNER, Signal},
 };
-use crate::replica::Replica;
 
 const ID_BITS: u32 = 14;
 const ID_MASK: u64 = (1 << ID_BITS) - 1;
@@ -69,27 +72,13 @@ fn update(change: impl FnOnce(u64) -> u64) {
     });
 }
 
-/// Puts back the replica that was current before.
-pub(crate) struct RestoreReplica(Option<Replica>);
+/// A replica, whose type this module does not know.
+pub(crate) type AnyReplica = Arc<dyn Any + Send + Sync>;
 
-impl RestoreReplica {
-    /// Makes `replica` the current one until the guard is dropped.
-    #[inline]
-    pub(crate) fn replace(replica: Option<Replica>) -> Self {
-        let outer = CURRENT.with(|current| current.replica.replace(ManuallyDrop::new(replica)));
-        Self(ManuallyDrop::into_inner(outer))
-    }
-
-    #[inline]
-    pub(crate) fn replaced(&self) -> Option<&Replica> {
-        self.0.as_ref()
-    }
-}
-
-impl Drop for RestoreReplica {
-    #[inline]
-    fn drop(&mut self) {
-        let outer = ManuallyDrop::new(self.0.take());
-        drop(ManuallyDrop::into_inner(CURRENT.with(|current| current.replica.replace(outer))));
-    }
+/// Makes `replica` the current one, and gives the one that was.
+#[inline]
+pub(crate) fn swap_replica(replica: Option<AnyReplica>) -> Option<AnyReplica> {
+    ManuallyDrop::into_inner(
+        CURRENT.with(|current| current.replica.replace(ManuallyDrop::new(replica))),
+    )
 }

@@ -51,6 +51,19 @@ impl<T> Shared<T> {
     }
 }
 
+#[cfg(feature = "balance")]
+impl<T: Send + Sync + 'static> Shared<T> {
+    #[inline]
+    pub(crate) fn into_any(self) -> Arc<dyn std::any::Any + Send + Sync> {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) fn from_any(any: Arc<dyn std::any::Any + Send + Sync>) -> Option<Self> {
+        any.downcast().ok().map(Self)
+    }
+}
+
 impl<T> Stripe<T> {
     fn new(core: Arc<Core<T>>) -> Arc<Self> {
         Arc::new(Self { thread: this_thread(), core, children: Mutex::default() })
