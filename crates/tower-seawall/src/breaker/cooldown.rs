@@ -93,9 +93,9 @@ impl Cooldown {
             random.random_range(scale(longest, 1.0 / 1.2).max(SHORTEST)..=longest)
         };
         // Calls come about as slowly as they did before the trip, and so few are at stake.
-        let for_few_calls = (2 * history.time_to_trip).min(age / 3).min(FOR_FEW_CALLS);
-        let most =
-            if age < RESTART_TIME { FIRST } else { (age / 20).max(for_few_calls).max(FIRST) };
+        // The allowance for that starts once the outage is too old to be a restart.
+        let allowance = (age.saturating_sub(RESTART_TIME) / 2).min(age / 3).min(FOR_FEW_CALLS);
+        let most = (2 * history.time_to_trip).min(allowance).max(age / 20).max(FIRST);
         let (mut least, most) = (jittered(SHORTEST), jittered(most));
         // A failed probe costs the dependency one attempt. A relapse costs it the full load.
         if history.failed_probes == 0 {
