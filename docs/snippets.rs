@@ -12,6 +12,8 @@ pages! {
     readme = "../README.md",
     agents = "agents.md",
     credentials = "credentials.md",
+    defaults = "defaults.md",
+    failures = "failures.md",
     fallback = "fallback.md",
     grpc = "grpc.md",
     guide = "guide.md",
@@ -24,5 +26,6 @@ pages! {
     queue = "queue.md",
     replicas = "replicas.md",
     servers = "servers.md",
+    settings = "settings.md",
     simulator = "simulator.md",
 }
