@@ -8,11 +8,12 @@ use std::{
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Class, Priority, ShedGate, Shedder};
+use super::{Priority, ShedGate, Shedder, Ticket};
 use crate::{
-    BoxError, Error, Http, Standard,
-    attempt::{Attempt, Permit, ResponseFuture, Timeline},
+    BoxError, Error, Gate, Http, Standard,
+    attempt::{Attempt, End, Head, Permit, ResponseFuture, Timeline, forward_gate},
     closure::{Extract, NameBy},
+    context::Deadlines,
     event::{Reporter, reporter_setters},
     plumbing::{Shared, inner_accessors, opaque_debug},
     protocol::{Classify, Inspect, Protocol},
@@ -124,9 +125,9 @@ where
     R: Extract<Req, Option<Priority>>,
     K: NameBy<Req, Cow<'static, str>>,
 {
-    type Response = P::Held<Permit<ShedGate>>;
+    type Response = P::Held<Permit<Option<ShedGate>>>;
     type Error = Error;
-    type Future = ResponseFuture<S, P, Req, S::Future, ShedGate>;
+    type Future = ResponseFuture<S, P, Req, S::Future, Option<ShedGate>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -136,10 +137,25 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let ShedLayer { protocol, shedder, priority, key } = &self.layer;
         let priority = priority.extract(&request).flatten();
-        let class = Class::of(&request, protocol, priority, key.name(&request).as_deref());
-        let gate = ShedGate { shedder: shedder.clone(), class, upload: None };
+        let gate =
+            ShedGate::of(shedder, &request, protocol, priority, key.name(&request).as_deref());
         let timeline = Timeline::of(&request, protocol);
         let attempt = Attempt::through(gate, timeline, &mut self.inner, request, protocol);
         ResponseFuture { attempt, protocol: protocol.clone() }
     }
+}
+
+/// An uncounted call has no gate.
+impl Gate for Option<ShedGate> {
+    type Ticket = Option<Ticket>;
+
+    #[inline]
+    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
+        self.as_ref().admit(path, timeline)
+    }
+
+    forward_gate!(
+        |gate, ticket| gate.as_ref().zip(ticket.as_mut()),
+        gate.as_ref().zip(ticket.as_ref())
+    );
 }

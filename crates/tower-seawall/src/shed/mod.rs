@@ -29,16 +29,15 @@
 
 mod class;
 mod controller;
-mod episode;
 mod gate;
 #[cfg(feature = "http")]
 mod layer;
-mod limit;
 mod probe;
-mod relief;
-mod route;
+mod queue;
+mod rank;
+mod sampler;
 mod scheduler;
-mod sums;
+mod shedding;
 mod tenants;
 
 #[cfg(feature = "http")]
