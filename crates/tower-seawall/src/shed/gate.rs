@@ -101,6 +101,7 @@ impl ShedGate {
     /// The gate for a call, or `None` if it may pass uncounted. That takes no hash, lock or clock.
     ///
     /// A critical call always has a gate, which tells a policy of its priority.
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
     #[inline]
     pub(crate) fn of<P: Inspect<Req>, Req>(
         shedder: &Shared<Shedder>,

@@ -18,13 +18,13 @@ const FEWEST_AHEAD: f64 = 6.0;
 const PATIENCE: f64 = 1.0;
 /// Part of that passes before the layer sees a call, so a round this long is too long.
 const TOO_LONG: f64 = 0.75;
+/// A round this long is too long if the next one doubles.
+const LONG: f64 = 0.4;
 /// Rounds shorter than this come and go on any busy server, and are no part of a trend.
 const SHORT: f64 = 0.1;
 /// A round has risen if it is this many times the largest before it. Less is chance.
 const RISE: f64 = 1.05;
-/// A round this long is about half of that.
-const LONG: f64 = 0.4;
-/// A rise by more than this factor is most likely the rest of a burst.
+/// A second round that is this many times the first is most likely the rest of a burst.
 const JUMP: f64 = 6.0;
 /// Callers are giving up if more than this share of a round is dropped.
 const LOSS: f64 = 0.1;
@@ -56,6 +56,8 @@ struct Round {
     began: Option<Moment>,
     calls: f64,
     lost: f64,
+    /// The most calls that were let through while one waited.
+    most_ahead: f64,
 }
 
 impl Scheduler {
@@ -82,7 +84,9 @@ impl Scheduler {
             self.start_round(cost, now);
         }
         self.waiting[turn.rank.index()] -= 1;
-        let wait = self.wait_of(turn, cost, now);
+        let ahead = f64::from(self.served.wrapping_sub(turn.served));
+        self.round.most_ahead = self.round.most_ahead.max(ahead);
+        let wait = self.wait_of(turn, ahead, cost, now);
         let is_admitted =
             self.shedding.as_mut().is_none_or(|it| it.admits(turn.rank, wait, TARGET, now));
         self.served = self.served.wrapping_add(is_admitted.into());
@@ -90,8 +94,7 @@ impl Scheduler {
     }
 
     /// What a call would have waited if those of a higher rank had gone first.
-    fn wait_of(&self, Turn { rank, arrived, served }: Turn, cost: f64, now: Moment) -> f64 {
-        let ahead = f64::from(self.served.wrapping_sub(served));
+    fn wait_of(&self, Turn { rank, arrived, .. }: Turn, ahead: f64, cost: f64, now: Moment) -> f64 {
         let higher = f64::from(self.waiting[rank.index() + 1..].iter().sum::<u32>());
         // Counted as well as timed, since a handler that first awaits something has yet to use the CPU.
         let wait = now.seconds_since(arrived).max(ahead * cost) + higher * cost;
@@ -100,9 +103,13 @@ impl Scheduler {
 
     fn start_round(&mut self, cost: f64, now: Moment) {
         let calls = f64::from(self.waiting.iter().sum::<u32>());
-        let last = std::mem::replace(&mut self.round, Round { began: Some(now), calls, lost: 0.0 });
+        let last = std::mem::replace(
+            &mut self.round,
+            Round { began: Some(now), calls, ..Round::default() },
+        );
         // The dropped calls count, or callers who give up would hide the queue.
-        let size = calls + last.lost;
+        // On a runtime with worker threads, much of it overflows out of view and shows only as waits.
+        let size = (calls + last.lost).max(last.most_ahead);
         if size * cost < SHORT || self.shedding.is_some() {
             return;
         }
@@ -120,8 +127,7 @@ impl Scheduler {
         *trend =
             Trend { rounds: trend.rounds + 1, largest: trend.largest.max(size), last_round: now };
         if (growth > RISE && (is_too_long || is_unfair)) || is_abandoned {
-            let first_wait = PATIENCE.min(size * cost);
-            (self.shedding, self.trend) = (Some(Shedding::new(first_wait, now)), None);
+            (self.shedding, self.trend) = (Some(Shedding::new(PATIENCE, now)), None);
         }
     }
 }
