@@ -29,6 +29,8 @@ const AT_ANCHOR: u64 = 1 << 60;
 
 impl Moment {
     pub(crate) const NEVER: Self = Self(u64::MAX);
+    /// Earlier than any reading of the clock.
+    pub(crate) const PAST: Self = Self(0);
 
     #[inline]
     pub(crate) fn now() -> Self {
@@ -145,6 +147,11 @@ impl AtomicMoment {
     #[inline]
     pub(crate) fn set(&self, moment: Moment) {
         self.0.store(moment.0, Relaxed);
+    }
+
+    /// Sets it to `new`, if it is still `old`.
+    pub(crate) fn replace_if(&self, old: Moment, new: Moment) {
+        _ = self.0.compare_exchange(old.0, new.0, Relaxed, Relaxed);
     }
 }
 

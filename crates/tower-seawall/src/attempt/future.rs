@@ -66,14 +66,12 @@ impl<S, Req, F, G: Gate> Attempt<S, Req, F, G> {
     }
 
     #[inline(always)]
-    pub(crate) fn map_gate<H: Gate>(
+    pub(crate) fn map_gate<H: Gate<Ticket = G::Ticket>>(
         self,
         gate: impl FnOnce(G) -> H,
-        ticket: impl FnOnce(G::Ticket) -> H::Ticket,
     ) -> Attempt<S, Req, F, H> {
         let mut old = mem::ManuallyDrop::new(self.permit);
-        let permit =
-            Permit::new(old.gate.take().map(gate), old.ticket.take().map(ticket), old.timeline);
+        let permit = Permit::new(old.gate.take().map(gate), old.ticket.take(), old.timeline);
         Attempt { state: self.state, permit }
     }
 

@@ -16,7 +16,7 @@ use crate::{
     clock::Moment,
     context::Tried,
     error::Stage,
-    plumbing::{Flag, Shared},
+    plumbing::{Flag, PooledBox, Shared},
     replica::Replica,
 };
 
@@ -90,7 +90,7 @@ impl Gate for BalanceGate {
 
     #[inline(always)]
     fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Ticket, Error> {
-        self.next_step(path, timeline).map(Ticket::new)
+        self.next_step(path, timeline).map(|step| Ticket(PooledBox::new(step)))
     }
 
     #[inline(always)]
@@ -102,25 +102,24 @@ impl Gate for BalanceGate {
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
         loop {
-            match ticket.step_mut() {
+            match &mut *ticket.0 {
                 Step::Chosen(Chosen { member, breaker, .. }) => {
                     return member.breaker.gate.poll_admitted(breaker, path, timeline, cx);
                 }
-                Step::Over => return Poll::Ready(Ok(())),
                 Step::Waiting(answer) => ready!(answer.as_mut().poll(cx)),
             }
-            *ticket.step_mut() = self.next_step(path, timeline)?;
+            *ticket.0 = self.next_step(path, timeline)?;
         }
     }
 
     #[inline(always)]
     fn replica<'a>(&self, ticket: &'a Ticket) -> Option<&'a Replica> {
-        if let Step::Chosen(chosen) = ticket.step() { Some(&chosen.member.replica) } else { None }
+        if let Step::Chosen(chosen) = &*ticket.0 { Some(&chosen.member.replica) } else { None }
     }
 
     #[inline(always)]
     fn head(&self, ticket: &mut Ticket, timeline: &mut Timeline, head: &mut Head<'_>) -> bool {
-        let Step::Chosen(chosen) = ticket.step_mut() else { return false };
+        let Step::Chosen(chosen) = &mut *ticket.0 else { return false };
         let member = &*chosen.member;
         chosen.head = Some(head.end.health);
         if head.end.health != Health::Success {
@@ -133,7 +132,7 @@ impl Gate for BalanceGate {
 
     #[inline(always)]
     fn end(&self, ticket: &mut Ticket, timeline: &mut Timeline, end: End) {
-        let Step::Chosen(chosen) = ticket.step_mut() else { return };
+        let Step::Chosen(chosen) = &mut *ticket.0 else { return };
         if chosen.is_sampled == Flag::Yes
             || end.health != Health::Success
             || chosen.member.load.has_strikes()

@@ -1,8 +1,11 @@
 //! The bulkhead as a gate.
 
-use std::task::{Context, Poll, ready};
+use std::{
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
 
-use super::{slots::Slots, tally::Sample};
+use super::{slots::Slots, tally::Sample, unread::Body};
 use crate::{
     Error, ErrorKind, Gate, Health, OnError, Resend,
     attempt::{End, Gated, Head, Timeline},
@@ -20,23 +23,26 @@ pub struct BulkheadGate(pub(super) Shared<Slots>);
 
 /// An attempt's slot, or its place in the queue.
 #[derive(Debug)]
-pub struct Slot {
-    /// Boxed, so that a call that does not wait does not carry its size.
-    waiter: Option<Box<Waiter>>,
-    stage: Stage,
-}
+pub struct Slot(Stage);
 
 /// A body is watched from its second frame, or from its head if slots are scarce. So a small one costs
 /// nothing, and bodies that are never read keep at most half of the slots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(align(8))]
+#[derive(Debug)]
 enum Stage {
+    Queued(Box<Waiter>),
     Plain,
     /// An adaptive limit has yet to hear how the attempt went.
     Sampling,
     AfterFirstFrame,
-    /// Its number among the watched bodies.
-    Watched(u32),
+    Watched(Arc<Body>),
+}
+
+impl Slot {
+    /// An assignment would drop the old stage in place. See `ByValue`.
+    #[inline(always)]
+    fn set(&mut self, stage: Stage) {
+        drop(std::mem::replace(&mut self.0, stage));
+    }
 }
 
 #[derive(Debug)]
@@ -47,6 +53,22 @@ struct Waiter {
 }
 
 impl Slots {
+    #[inline(always)]
+    fn start(&self, timeline: &mut Timeline) -> Stage {
+        if !self.adaptive.is_on() {
+            return Stage::Plain;
+        }
+        timeline.start_timing();
+        Stage::Sampling
+    }
+
+    #[cold]
+    fn watch(&self) -> Stage {
+        let body = self.watch_body();
+        body.note_read(self.is_half_full());
+        Stage::Watched(body)
+    }
+
     #[cold]
     fn join_queue(&self) -> Result<Box<Waiter>, Error> {
         let full = || self.reject(ErrorKind::BulkheadFull);
@@ -80,12 +102,11 @@ impl Gate for BulkheadGate {
     #[inline(always)]
     fn admit(&self, _: &str, timeline: &mut Timeline) -> Result<Slot, Error> {
         let has_slot = self.0.take() || (self.0.free_unread() && self.0.take());
-        let waiter = if has_slot { None } else { Some(self.0.join_queue()?) };
-        if !self.0.adaptive.is_on() {
-            return Ok(Slot { waiter, stage: Stage::Plain });
-        }
-        timeline.start_timing();
-        Ok(Slot { waiter, stage: Stage::Sampling })
+        Ok(Slot(if has_slot {
+            self.0.start(timeline)
+        } else {
+            Stage::Queued(self.0.join_queue()?)
+        }))
     }
 
     #[inline(always)]
@@ -96,16 +117,17 @@ impl Gate for BulkheadGate {
         timeline: &mut Timeline,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
-        if let Some(waiter) = &mut slot.waiter {
+        if let Stage::Queued(waiter) = &mut slot.0 {
             ready!(self.0.poll_waiter(waiter, timeline.latest(), cx))?;
-            drop(slot.waiter.take());
+            slot.set(self.0.start(timeline));
         }
         Poll::Ready(Ok(()))
     }
 
     #[inline(always)]
     fn head(&self, slot: &mut Slot, timeline: &mut Timeline, head: &mut Head<'_>) -> bool {
-        if std::mem::replace(&mut slot.stage, Stage::Plain) == Stage::Sampling {
+        if let Stage::Sampling = slot.0 {
+            slot.set(Stage::Plain);
             if head.verdict.resend != Resend::Never {
                 self.0.learn(Sample::Overloaded);
             } else if head.verdict.health == Health::Success {
@@ -114,38 +136,38 @@ impl Gate for BulkheadGate {
         }
         let keeps = head.is_open() && !self.0.ends_at_head.load(Relaxed);
         if keeps && self.0.is_half_full() {
-            slot.stage = Stage::Watched(self.0.watch_body(None, true));
+            slot.set(self.0.watch());
         }
         keeps
     }
 
     #[inline(always)]
     fn frame(&self, slot: &mut Slot, _: &mut Timeline) {
-        slot.stage = match slot.stage {
-            Stage::Plain | Stage::Sampling => Stage::AfterFirstFrame,
-            Stage::AfterFirstFrame => Stage::Watched(self.0.watch_body(None, true)),
-            Stage::Watched(number) => Stage::Watched(self.0.watch_body(Some(number), true)),
-        };
+        match &slot.0 {
+            Stage::Watched(body) => body.note_read(self.0.is_half_full()),
+            Stage::AfterFirstFrame => slot.set(self.0.watch()),
+            _ => slot.set(Stage::AfterFirstFrame),
+        }
     }
 
     /// A body that is pending waits for the dependency, and not for its reader.
     #[inline(always)]
     fn poll_cancel(&self, slot: &mut Slot, _: &mut Timeline, _: &mut Context<'_>) -> Poll<Error> {
-        if let Stage::Watched(number) = slot.stage {
-            self.0.watch_body(Some(number), false);
+        if let Stage::Watched(body) = &slot.0 {
+            body.note_pending();
         }
         Poll::Pending
     }
 
     #[inline(always)]
     fn end(&self, slot: &mut Slot, timeline: &mut Timeline, end: End) {
-        if let Some(waiter) = &slot.waiter {
+        if let Stage::Queued(waiter) = &slot.0 {
             return self.0.leave_queue(waiter.number);
         }
-        if matches!(slot.stage, Stage::Watched(number) if !self.0.forget_body(number)) {
+        if matches!(&slot.0, Stage::Watched(body) if !self.0.forget_body(body)) {
             return;
         }
-        if slot.stage == Stage::Sampling {
+        if let Stage::Sampling = slot.0 {
             match end.health {
                 Health::Failure => self.0.learn(Sample::Overloaded),
                 Health::Cancelled => self.0.learn(Sample::Abandoned(timeline.latency())),

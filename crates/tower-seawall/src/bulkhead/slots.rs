@@ -2,12 +2,17 @@
 
 use std::{
     collections::BTreeMap,
+    sync::Arc,
     task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use super::{
-    Snapshot, adaptive::Adaptive, per_thread::PerThreadSlots, tally::Sample, unread::Bodies,
+    Snapshot,
+    adaptive::Adaptive,
+    per_thread::PerThreadSlots,
+    tally::Sample,
+    unread::{Bodies, Body},
 };
 use crate::{
     Error, ErrorKind,
@@ -228,20 +233,16 @@ impl Slots {
         self.taken.load(Relaxed) / ONE_SLOT > self.limit.load(Relaxed) / 2
     }
 
-    /// Starts or renews the time in which a body must be read, and returns its number.
     #[cold]
-    pub(super) fn watch_body(&self, number: Option<u32>, is_readers_turn: bool) -> u32 {
-        let now = if is_readers_turn { Moment::now() } else { Moment::NEVER };
-        let mut queue = lock(&self.queue);
-        let (due, bodies) = (now + queue.body_idle, queue.bodies.get_or_insert_default());
+    pub(super) fn watch_body(&self) -> Arc<Body> {
         self.has_bodies.store(true, Relaxed);
-        number.inspect(|&number| bodies.renew(number, due)).unwrap_or_else(|| bodies.add(due))
+        lock(&self.queue).bodies.get_or_insert_default().add()
     }
 
     /// Says whether the body still had its slot.
     #[cold]
-    pub(super) fn forget_body(&self, number: u32) -> bool {
-        lock(&self.queue).bodies.as_mut().is_some_and(|bodies| bodies.remove(number))
+    pub(super) fn forget_body(&self, body: &Body) -> bool {
+        lock(&self.queue).bodies.as_mut().is_some_and(|bodies| bodies.remove(body))
     }
 
     /// Frees the slots of the bodies that have gone unread, and says whether there were any.
@@ -250,8 +251,10 @@ impl Slots {
         if !self.has_bodies.load(Relaxed) {
             return false;
         }
-        let now = Moment::now();
-        let freed = lock(&self.queue).bodies.as_mut().map_or(0, |bodies| bodies.take_overdue(now));
+        let (now, mut queue) = (Moment::now(), lock(&self.queue));
+        let idle = queue.body_idle;
+        let freed = queue.bodies.as_mut().map_or(0, |bodies| bodies.take_overdue(idle, now));
+        drop(queue);
         for _ in 0..freed {
             self.reporter.gauge(|| Level::SlotsInUse(-1));
             self.release();

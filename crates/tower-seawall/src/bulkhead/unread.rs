@@ -3,63 +3,76 @@
 //! Such a body is never polled, so no timer of its own can end it. A call that finds the bulkhead full
 //! takes its slot back.
 
-use crate::clock::Moment;
+use std::sync::Arc;
 
-/// The bodies that hold a slot, by number. Numbers are reused, so a warm list allocates nothing.
+use crate::clock::{AtomicMoment, Moment, Span};
+
+/// When one body was last read. Its reader writes that with no lock.
+#[derive(Debug)]
+pub(super) struct Body {
+    number: usize,
+    /// `NEVER` while its reader waits for the dependency, and `PAST` if the read was not timed.
+    read_at: AtomicMoment,
+}
+
+impl Body {
+    /// Reading the clock for every frame is worth it only if `slots_are_scarce`.
+    #[inline]
+    pub(super) fn note_read(&self, slots_are_scarce: bool) {
+        self.read_at.set(if slots_are_scarce { Moment::now() } else { Moment::PAST });
+    }
+
+    #[inline]
+    pub(super) fn note_pending(&self) {
+        self.read_at.set(Moment::NEVER);
+    }
+}
+
+/// The bodies that are watched. Their places are reused, so a warm list allocates nothing.
 #[derive(Debug, Default)]
 pub(super) struct Bodies {
-    bodies: Vec<Body>,
-    free: Vec<u32>,
-    /// No body is overdue before this.
+    /// Each, and whether it has a slot.
+    bodies: Vec<(Arc<Body>, bool)>,
+    free: Vec<usize>,
+    /// No body is known to be overdue before this.
     next_due: Option<Moment>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Body {
-    /// It must be read again by then, which is never while its reader waits for the dependency.
-    Due(Moment),
-    WithoutSlot,
-}
-
 impl Bodies {
-    pub(super) fn add(&mut self, due: Moment) -> u32 {
-        let number = self.free.pop().unwrap_or_else(|| {
-            self.bodies.push(Body::WithoutSlot);
-            self.bodies.len() as u32 - 1
-        });
-        self.bodies[number as usize] = Body::Due(due);
-        self.renew(number, due);
-        number
-    }
-
-    pub(super) fn renew(&mut self, number: u32, due: Moment) {
-        if let Body::Due(old) = &mut self.bodies[number as usize] {
-            *old = due;
-            self.next_due = Some(self.next_due.map_or(due, |next| next.min(due)));
+    pub(super) fn add(&mut self) -> Arc<Body> {
+        let number = self.free.pop().unwrap_or(self.bodies.len());
+        if number == self.bodies.len() {
+            self.bodies.push((Arc::new(Body { number, read_at: AtomicMoment::never() }), false));
         }
+        let (body, has_slot) = &mut self.bodies[number];
+        *has_slot = true;
+        body.note_pending();
+        body.clone()
     }
 
     /// Says whether it still had its slot.
-    pub(super) fn remove(&mut self, number: u32) -> bool {
-        self.free.push(number);
-        std::mem::replace(&mut self.bodies[number as usize], Body::WithoutSlot) != Body::WithoutSlot
+    pub(super) fn remove(&mut self, body: &Body) -> bool {
+        self.free.push(body.number);
+        std::mem::take(&mut self.bodies[body.number].1)
     }
 
-    /// Takes the slots of the bodies that are overdue, and counts them.
-    pub(super) fn take_overdue(&mut self, now: Moment) -> usize {
-        if self.next_due.take_if(|due| *due <= now).is_none() {
+    /// Takes the slots of the bodies that have gone unread for `idle`, and counts them.
+    pub(super) fn take_overdue(&mut self, idle: Span, now: Moment) -> usize {
+        if self.next_due > Some(now) {
             return 0;
         }
-        let mut taken = 0;
-        for number in 0..self.bodies.len() {
-            match self.bodies[number] {
-                Body::Due(due) if due <= now => {
-                    (self.bodies[number], taken) = (Body::WithoutSlot, taken + 1);
-                }
-                Body::Due(due) => self.renew(number as u32, due),
-                Body::WithoutSlot => {}
+        let (mut taken, mut next_due) = (0, now + idle);
+        for (body, has_slot) in self.bodies.iter_mut().filter(|(_, has_slot)| *has_slot) {
+            // A read that was not timed came no later than now.
+            body.read_at.replace_if(Moment::PAST, now);
+            match body.read_at.get() + idle {
+                due if due > now => next_due = next_due.min(due),
+                // It has been read again since the line above.
+                due if due == Moment::PAST + idle => {}
+                _ => (*has_slot, taken) = (false, taken + 1),
             }
         }
+        self.next_due = Some(next_due);
         taken
     }
 }

@@ -133,11 +133,12 @@ pub(crate) fn restart_sampling() {
 /// A number for this thread, from 1.
 #[inline]
 pub(crate) fn thread_number() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(1);
-    CURRENT.with(|current| {
-        if current.thread.get() == 0 {
-            current.thread.set(THREADS.fetch_add(1, Relaxed));
-        }
-        current.thread.get()
-    })
+    #[cold]
+    fn assign() -> usize {
+        static THREADS: AtomicUsize = AtomicUsize::new(1);
+        let number = THREADS.fetch_add(1, Relaxed);
+        CURRENT.with(|current| current.thread.set(number));
+        number
+    }
+    Some(CURRENT.with(|current| current.thread.get())).filter(|it| *it != 0).unwrap_or_else(assign)
 }

@@ -11,16 +11,21 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project::pin_project;
 
 use super::{OverHttp, read::Watched};
-use crate::{BoxError, Error, plumbing::opaque_debug, protocol::Hold};
+use crate::{
+    BoxError, Error,
+    plumbing::{PooledBox, opaque_debug},
+    protocol::Hold,
+};
 
 /// A response's body, unchanged, together with what a layer or a policy holds until it ends.
 /// `D` is the data of `B`.
 #[pin_project]
-pub struct ResponseBody<B, P, H, D = Bytes> {
+pub struct ResponseBody<B, P, H: 'static, D = Bytes> {
     #[pin]
     inner: Inner<B, D>,
     pub(crate) protocol: P,
-    hold: Option<H>,
+    /// Boxed, since a response is moved many times.
+    hold: Option<PooledBox<H>>,
 }
 
 #[pin_project(project = Projection)]
@@ -31,22 +36,22 @@ enum Inner<B, D> {
     OutOfTime,
 }
 
-opaque_debug!(ResponseBody<B, P, H, D>);
+opaque_debug!(ResponseBody<B, P, H, D> where H: 'static);
 
-impl<B, P, H, D> ResponseBody<B, P, H, D> {
+impl<B, P, H: 'static, D> ResponseBody<B, P, H, D> {
     #[inline(always)]
     pub(super) fn new(inner: B, protocol: P, hold: Option<H>) -> Self {
-        Self { inner: Inner::Plain(inner), protocol, hold }
+        Self { inner: Inner::Plain(inner), protocol, hold: hold.map(PooledBox::new) }
     }
 
     pub(super) fn watched(inner: Watched<B, D>, protocol: P, hold: Option<H>) -> Self {
-        Self { inner: Inner::Watched(inner.into()), protocol, hold }
+        Self { inner: Inner::Watched(inner.into()), protocol, hold: hold.map(PooledBox::new) }
     }
 }
 
 #[inline]
 fn end(
-    hold: &mut Option<impl Hold>,
+    hold: &mut Option<PooledBox<impl Hold>>,
     protocol: &impl OverHttp,
     how: Result<Option<&HeaderMap>, &Error>,
 ) {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use http_body::Body;
 
-use super::{RepeatableBody, ResponseBody};
+use super::{RepeatableBody, RequestCopy, ResponseBody};
 use crate::{
     Error, Health,
     protocol::{Destination, Hold, Protocol, Target, Upload, split_port},
@@ -187,8 +187,13 @@ impl<B> RequestHead for http::Request<B> {
     }
 
     fn authority(&self) -> Option<(&str, Option<u16>)> {
+        let authority = self.uri().authority()?;
+        // `host` and `port` each search the text again.
+        if !authority.as_str().bytes().any(|byte| matches!(byte, b':' | b'@')) {
+            return Some((authority.as_str(), None));
+        }
         let default = if self.uri().scheme_str() == Some("https") { 443 } else { 80 };
-        Some((self.uri().host()?, self.uri().port_u16().filter(|port| *port != default)))
+        Some((authority.host(), authority.port_u16().filter(|port| *port != default)))
     }
 
     fn path(&self) -> &str {
@@ -220,19 +225,19 @@ impl<B> HttpRequest for http::Request<B> {
 }
 
 impl<B: RepeatableBody> RepeatableRequest for http::Request<B> {
-    type Spare = http::Request<B::Spare>;
+    type Spare = RequestCopy<B::Spare>;
 
     fn keep(&mut self, limit: usize) -> Option<Self::Spare> {
         let spare = self.body_mut().keep(limit)?;
-        Some(with_head_of(self, spare))
+        Some(RequestCopy::new(self, spare))
     }
 
     fn can_repeat(spare: &Self::Spare) -> bool {
-        B::can_repeat(spare.body())
+        B::can_repeat(&spare.body)
     }
 
     fn can_overlap(spare: &Self::Spare) -> bool {
-        B::can_overlap(spare.body())
+        B::can_overlap(&spare.body)
     }
 
     fn watch_upload(&mut self, upload: impl FnOnce() -> Arc<Upload>) -> usize {
@@ -244,22 +249,12 @@ impl<B: RepeatableBody> RepeatableRequest for http::Request<B> {
     }
 
     fn target(spare: &Self::Spare) -> Target<'_> {
-        Target { method: Some(spare.method().as_str()), url: None }
+        Target { method: spare.method(), url: None }
     }
 
     fn repeat(spare: &mut Self::Spare) -> Option<Self> {
-        Some(with_head_of(spare, B::repeat(spare.body())?))
+        spare.request(B::repeat(&spare.body)?)
     }
-}
-
-fn with_head_of<A, B>(model: &http::Request<A>, body: B) -> http::Request<B> {
-    let mut request = http::Request::new(body);
-    *request.method_mut() = model.method().clone();
-    *request.uri_mut() = model.uri().clone();
-    *request.version_mut() = model.version();
-    *request.headers_mut() = model.headers().clone();
-    *request.extensions_mut() = model.extensions().clone();
-    request
 }
 
 impl<B> ResponseHead for http::Response<B> {

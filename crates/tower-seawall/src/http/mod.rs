@@ -37,6 +37,7 @@
 
 mod body;
 mod classify;
+mod copy;
 mod fallback;
 mod layers;
 mod llm;
@@ -68,6 +69,7 @@ pub(crate) use self::retry_after::digits;
 pub use self::stale::{Address, Addressed, Asked, Copyable, Draft};
 pub use self::{
     body::ResponseBody,
+    copy::RequestCopy,
     fallback::{FallbackBody, Replaceable},
     message::{
         HttpRequest, HttpResponse, Idempotent, OverHttp, RepeatableRequest, RequestHead,

@@ -11,11 +11,11 @@ use std::{sync::PoisonError, time::Duration};
 use rand::{SeedableRng, rngs::Xoshiro256PlusPlus};
 use tokio::time::Instant;
 
-#[cfg(feature = "balance")]
-pub(crate) use self::pool::{keep_box, reuse_box};
+#[cfg(feature = "http")]
+pub(crate) use self::pool::{Pooled, Reuse};
 pub(crate) use self::{
     by_value::ByValue,
-    pool::PooledText,
+    pool::{PooledBox, PooledText},
     shared::{STRIPES, Shared, this_thread},
     timer::{QueueTimer, Timer},
 };

@@ -1,58 +1,149 @@
 //! What each thread keeps between calls, so that a healthy call allocates nothing.
 
-use std::{any::Any, cell::RefCell, ops::Deref};
+use std::{
+    any::{Any, TypeId},
+    cell::RefCell,
+    ops::{Deref, DerefMut},
+};
 
 use super::alarm::Alarm;
 
-/// How many idle things of each kind a thread keeps.
+/// How many idle things of each type a thread keeps.
 pub(super) const LIMIT: usize = 16 * 1024;
 
 #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
 pub(super) struct Pools {
     pub(super) alarms: Vec<Box<Alarm>>,
-    texts: Vec<Box<String>>,
-    #[cfg_attr(not(feature = "balance"), expect(dead_code))]
-    boxes: Vec<Box<dyn Any>>,
+    /// The idle boxes of each type. A program has only a few such types.
+    boxes: Vec<(TypeId, Vec<Box<dyn Any>>)>,
 }
 
 thread_local! {
-    static POOLS: RefCell<Pools> =
-        const { RefCell::new(Pools { alarms: Vec::new(), texts: Vec::new(), boxes: Vec::new() }) };
+    static POOLS: RefCell<Pools> = const { RefCell::new(Pools { alarms: Vec::new(), boxes: Vec::new() }) };
 }
 
 /// `None` if the thread is exiting, or the pools are borrowed: dropping an alarm's waker can drop a
 /// task, which then does without them.
-#[inline]
+#[inline(always)]
 pub(super) fn with_pools<T>(work: impl FnOnce(&mut Pools) -> T) -> Option<T> {
     POOLS.try_with(|pools| Some(work(&mut *pools.try_borrow_mut().ok()?))).ok()?
 }
 
-/// The box that was last [kept](keep_box), if it holds a `T`.
-#[cfg(feature = "balance")]
-#[inline]
-pub(crate) fn reuse_box<T: Any>() -> Option<Box<T>> {
-    with_pools(|pools| pools.boxes.pop())??.downcast().ok()
+impl Pools {
+    #[inline]
+    fn idle<T: Any>(&mut self) -> &mut Vec<Box<dyn Any>> {
+        let known = self.boxes.iter().position(|(id, _)| *id == TypeId::of::<T>());
+        match known {
+            Some(index) => &mut self.boxes[index].1,
+            None => &mut self.boxes.push_mut((TypeId::of::<T>(), Vec::new())).1,
+        }
+    }
 }
 
-#[cfg(feature = "balance")]
-#[inline]
-pub(crate) fn keep_box(idle: Box<dyn Any>) {
-    with_pools(|pools| (pools.boxes.len() < LIMIT).then(|| pools.boxes.push(idle)));
+/// A value that can be emptied, and keep its memory.
+pub(crate) trait Reuse: Default + Any {
+    fn clear(&mut self);
 }
 
-/// A copy of a short text, in a buffer that is reused. It is one word.
+impl<T: Any> Reuse for Option<T> {
+    #[inline]
+    fn clear(&mut self) {
+        *self = None;
+    }
+}
+
+impl Reuse for String {
+    #[inline]
+    fn clear(&mut self) {
+        self.clear();
+    }
+}
+
+/// A `T` in a box that the thread reuses. It is one word. The default has no box.
+#[derive(Debug, Default)]
+pub(crate) struct Pooled<T: Reuse>(Option<Box<T>>);
+
+impl<T: Reuse> Pooled<T> {
+    #[inline]
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.0.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> Option<&mut T> {
+        self.0.as_deref_mut()
+    }
+
+    /// An empty `T`, which `fill` then writes to.
+    #[inline(always)]
+    pub(crate) fn new(fill: impl FnOnce(&mut T)) -> Self {
+        let mut value = take();
+        fill(&mut value);
+        Self(Some(value))
+    }
+}
+
+#[inline(never)]
+fn take<T: Reuse>() -> Box<T> {
+    let idle = with_pools(|pools| pools.idle::<T>().pop()).flatten();
+    idle.and_then(|idle| idle.downcast().ok()).unwrap_or_default()
+}
+
+#[inline(never)]
+fn give_back<T: Reuse>(mut value: Box<T>) {
+    value.clear();
+    with_pools(|pools| {
+        let idle = pools.idle::<T>();
+        if idle.len() < LIMIT {
+            idle.push(value);
+        }
+    });
+}
+
+impl<T: Reuse> Drop for Pooled<T> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(give_back);
+    }
+}
+
+/// Any value, in a box that the thread reuses.
 #[derive(Debug)]
-#[expect(clippy::box_collection, reason = "every attempt's future holds one")]
-pub(crate) struct PooledText(Option<Box<String>>);
+pub(crate) struct PooledBox<T: Any>(Pooled<Option<T>>);
+
+impl<T: Any> PooledBox<T> {
+    #[inline(always)]
+    pub(crate) fn new(value: T) -> Self {
+        // An assignment would drop the `None` in place. See `ByValue`.
+        Self(Pooled::new(|place: &mut Option<T>| std::mem::forget(place.replace(value))))
+    }
+}
+
+impl<T: Any> Deref for PooledBox<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.0.get().and_then(Option::as_ref).expect("it is present until dropped")
+    }
+}
+
+impl<T: Any> DerefMut for PooledBox<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        self.0.get_mut().and_then(Option::as_mut).expect("it is present until dropped")
+    }
+}
+
+/// A copy of a short text, in a buffer that the thread reuses.
+#[derive(Debug)]
+pub(crate) struct PooledText(Pooled<String>);
 
 impl PooledText {
     #[inline]
     pub(crate) fn new(text: &str) -> Self {
-        Self((!text.is_empty()).then(|| {
-            let mut buffer = with_pools(|pools| pools.texts.pop()).flatten().unwrap_or_default();
-            text.clone_into(&mut buffer);
-            buffer
-        }))
+        let copy = || Pooled::new(|buffer: &mut String| buffer.push_str(text));
+        Self(if text.is_empty() { Pooled::default() } else { copy() })
     }
 }
 
@@ -61,15 +152,6 @@ impl Deref for PooledText {
 
     #[inline]
     fn deref(&self) -> &str {
-        self.0.as_deref().map_or("", String::as_str)
-    }
-}
-
-impl Drop for PooledText {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(buffer) = self.0.take() {
-            with_pools(|pools| (pools.texts.len() < LIMIT).then(|| pools.texts.push(buffer)));
-        }
+        self.0.get().map_or("", String::as_str)
     }
 }

@@ -39,15 +39,21 @@ impl<T> Shared<T> {
         Self(Stripe::new(Arc::new(Core { value, stripes: OnceLock::new() })))
     }
 
-    fn clone_for_this_thread(&self) -> Self {
-        let stripes = self.0.core.stripes.get_or_init(Box::default);
-        let stripe = stripes[this_thread()].get_or_init(|| {
+    #[inline]
+    fn stripe_of(&self, thread: usize) -> Option<Arc<Stripe<T>>> {
+        self.0.core.stripes.get()?[thread].get()?.upgrade()
+    }
+
+    /// Makes this thread's stripe. If it had one that has since been freed, shares our own.
+    #[cold]
+    fn new_stripe(&self, thread: usize) -> Arc<Stripe<T>> {
+        self.0.core.stripes.get_or_init(Box::default)[thread].get_or_init(|| {
             let stripe = Stripe::new(self.0.core.clone());
             let weak = Arc::downgrade(&stripe);
             lock(&self.0.children).push(stripe);
             weak
         });
-        Self(stripe.upgrade().unwrap_or_else(|| self.0.clone()))
+        self.stripe_of(thread).unwrap_or_else(|| self.0.clone())
     }
 }
 
@@ -79,11 +85,11 @@ pub(crate) fn this_thread() -> usize {
 impl<T> Clone for Shared<T> {
     #[inline]
     fn clone(&self) -> Self {
-        if self.0.thread == this_thread() {
-            Self(self.0.clone())
-        } else {
-            self.clone_for_this_thread()
+        let thread = this_thread();
+        if self.0.thread == thread {
+            return Self(self.0.clone());
         }
+        Self(self.stripe_of(thread).unwrap_or_else(|| self.new_stripe(thread)))
     }
 }
 

@@ -50,11 +50,19 @@ impl Drop for Timer {
     }
 }
 
+#[inline]
 fn take(waker: &Waker) -> Box<Alarm> {
     match with_pools(|pools| pools.alarms.pop()).flatten() {
-        Some(alarm) if alarm.serves_this_runtime(waker) => return alarm,
-        Some(_) => _ = with_pools(|pools| pools.alarms.clear()),
-        None => {}
+        Some(alarm) if alarm.serves_this_runtime(waker) => alarm,
+        other => replace(other),
+    }
+}
+
+/// If one alarm is `stale`, because it belongs to another runtime, so are the rest.
+#[cold]
+fn replace(stale: Option<Box<Alarm>>) -> Box<Alarm> {
+    if stale.is_some() {
+        with_pools(|pools| pools.alarms.clear());
     }
     Box::new(Alarm::new())
 }
@@ -64,11 +72,17 @@ fn take(waker: &Waker) -> Box<Alarm> {
 fn give_back(mut alarm: Box<Alarm>) {
     alarm.rest();
     with_pools(|pools| {
-        let idle = pools.alarms.iter_mut().rev();
-        idle.take_while(|idle| idle.wakes_another_than(&alarm))
-            .for_each(|it| _ = it.set_waker(None));
+        if pools.alarms.last().is_some_and(|idle| idle.wakes_another_than(&alarm)) {
+            forget_wakers(&mut pools.alarms, &alarm);
+        }
         if pools.alarms.len() < LIMIT {
             pools.alarms.push(alarm);
         }
     });
+}
+
+#[cold]
+fn forget_wakers(idle: &mut [Box<Alarm>], latest: &Alarm) {
+    let others = idle.iter_mut().rev().take_while(|idle| idle.wakes_another_than(latest));
+    others.for_each(|it| _ = it.set_waker(None));
 }

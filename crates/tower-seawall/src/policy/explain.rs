@@ -154,7 +154,7 @@ impl Resolved {
     }
 
     fn attempt_limit(&self) -> Option<Duration> {
-        self.attempt_for(|| true).map(|attempt| attempt.limit)
+        self.attempt_for(true).map(|attempt| attempt.limit)
     }
 
     /// The longest that an attempt waits for a token and a slot.

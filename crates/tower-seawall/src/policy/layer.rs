@@ -28,8 +28,6 @@ use crate::{
 #[derive(Clone)]
 pub struct PolicyLayer<P = OnError, C = Standard, K = Standard, W = Standard, U = Standard> {
     pub(super) live: Shared<Binding<P>>,
-    pub(super) only: Option<Shared<Arc<str>>>,
-    pub(super) gate: Option<Shared<AnyGate>>,
     pub(super) choose: C,
     pub(super) key: K,
     pub(super) cost: W,
@@ -39,25 +37,25 @@ pub struct PolicyLayer<P = OnError, C = Standard, K = Standard, W = Standard, U 
 opaque_debug!(PolicyLayer<P, C, K, W, U>);
 
 /// What ties a layer and its clones to their policies.
+#[derive(Clone)]
 pub(super) struct Binding<P> {
     pub(super) table: Arc<ArcSwap<Table<P>>>,
     pub(super) policies: Policies,
     pub(super) form: Form,
     pub(super) protocol: P,
     /// All of a server's policies share it, since they share its threads.
-    pub(super) shedder: OnceLock<Shared<Shedder>>,
+    pub(super) shedder: Arc<OnceLock<Shared<Shedder>>>,
+    pub(super) only: Option<Arc<str>>,
+    pub(super) gate: Option<Shared<AnyGate>>,
 }
 
 impl<P: Protocol + Send + Sync + 'static> PolicyLayer<P> {
     pub(super) fn new(policies: Policies, protocol: P, side: Side) -> Result<Self, InvalidPolicy> {
         let form = Form { side, family: P::FAMILY };
         let table = policies.0.add_layer(form)?;
-        let live =
-            Shared::new(Binding { table, policies, form, protocol, shedder: OnceLock::new() });
+        let (shedder, only, gate) = Default::default();
         Ok(Self {
-            live,
-            only: None,
-            gate: None,
+            live: Shared::new(Binding { table, policies, form, protocol, shedder, only, gate }),
             choose: Standard,
             key: Standard,
             cost: Standard,
@@ -73,8 +71,8 @@ impl<P: Protocol, C, K, W, U> PolicyLayer<P, C, K, W, U> {
     where
         F: Fn(&Req) -> Option<&str> + Clone,
     {
-        let Self { live, only, gate, priority, key, cost, .. } = self;
-        PolicyLayer { live, only, gate, choose, key, cost, priority }
+        let Self { live, priority, key, cost, .. } = self;
+        PolicyLayer { live, choose, key, cost, priority }
     }
 
     /// Keeps a separate breaker, bulkhead, budget and rate limit for each key, such as a tenant or a tool, in
@@ -86,8 +84,8 @@ impl<P: Protocol, C, K, W, U> PolicyLayer<P, C, K, W, U> {
     where
         F: Fn(&Req) -> Option<Cow<'_, str>> + Clone,
     {
-        let Self { live, only, gate, priority, choose, cost, .. } = self;
-        PolicyLayer { live, only, gate, choose, key, cost, priority }
+        let Self { live, priority, choose, cost, .. } = self;
+        PolicyLayer { live, choose, key, cost, priority }
     }
 
     /// Says what each request takes from a policy's rate limit, such as an LLM's tokens, in place of 1.
@@ -95,8 +93,8 @@ impl<P: Protocol, C, K, W, U> PolicyLayer<P, C, K, W, U> {
     where
         F: Fn(&Req) -> u32 + Clone,
     {
-        let Self { live, only, gate, priority, choose, key, .. } = self;
-        PolicyLayer { live, only, gate, choose, key, cost, priority }
+        let Self { live, priority, choose, key, .. } = self;
+        PolicyLayer { live, choose, key, cost, priority }
     }
 
     /// Says how soon a server [sheds](crate::shed) each call. `None` leaves it to the routes.
@@ -106,19 +104,20 @@ impl<P: Protocol, C, K, W, U> PolicyLayer<P, C, K, W, U> {
     where
         F: Fn(&Req) -> Option<Priority> + Clone,
     {
-        let Self { live, only, gate, choose, key, cost, .. } = self;
-        PolicyLayer { live, only, gate, choose, key, cost, priority }
+        let Self { live, choose, key, cost, .. } = self;
+        PolicyLayer { live, choose, key, cost, priority }
     }
 
     /// Adds a [gate of your own](crate::attempt), which is asked about each attempt before the breaker
     /// is. Reloads keep it. A ticket that has a size costs each attempt an allocation.
     #[must_use]
     pub fn gate(self, gate: impl Gate + Send + Sync + 'static) -> Self {
-        let gate = match &self.gate {
+        let gate = match &self.live.gate {
             Some(earlier) => AnyGate::new((AnyGate::clone(earlier), gate)),
             None => AnyGate::new(gate),
         };
-        Self { gate: Some(Shared::new(gate)), ..self }
+        let live = Binding { gate: Some(Shared::new(gate)), ..Binding::clone(&self.live) };
+        Self { live: Shared::new(live), ..self }
     }
 
     /// A layer that shares this one's state and reloads, and always uses the policy `name`. That is
@@ -128,7 +127,8 @@ impl<P: Protocol, C, K, W, U> PolicyLayer<P, C, K, W, U> {
         Self: Clone,
     {
         self.policies().0.pin(name, self.live.form)?;
-        Ok(Self { only: Some(Shared::new(name.into())), ..self.clone() })
+        let live = Binding { only: Some(name.into()), ..Binding::clone(&self.live) };
+        Ok(Self { live: Shared::new(live), ..self.clone() })
     }
 
     /// The policies that this layer was made from, which can be reloaded and forced.

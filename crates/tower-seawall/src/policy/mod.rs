@@ -38,6 +38,7 @@ mod explain;
 #[cfg(feature = "config")]
 mod file;
 mod form;
+mod front;
 mod future;
 mod gate;
 mod latency;

@@ -6,6 +6,7 @@ use super::{
     Counts, Policy,
     monitor::{KeyObserver, Listeners, Monitor},
     settings::{DEFAULT_ATTEMPT, MODEL_SILENCE, TimeLimit},
+    time_limits::Limits,
 };
 use crate::{
     BulkheadLayer, CircuitBreakerLayer, OnError,
@@ -39,6 +40,7 @@ pub(super) struct Resolved {
     policy: Policy,
     side: Side,
     pub(super) idle: Idle,
+    pub(super) limits: Limits,
     pub(super) has_breaker: bool,
     pub(super) has_bulkhead: bool,
     pub(super) listeners: Listeners,
@@ -69,12 +71,14 @@ pub(super) struct KeyState {
 }
 
 impl KeyState {
+    /// Whether it has replicas, a rate limit, or a breaker that counts whole calls.
     #[inline]
-    pub(super) fn has_replicas(&self) -> bool {
-        #[cfg(feature = "balance")]
-        return self.balance.is_some();
-        #[cfg(not(feature = "balance"))]
-        false
+    pub(super) fn has_rare_gates(&self) -> bool {
+        let has_replicas = cfg_select! {
+            feature = "balance" => self.balance.is_some(),
+            _ => false,
+        };
+        has_replicas | self.quota.is_some() | (self.counts == Counts::Calls)
     }
 }
 
@@ -137,8 +141,17 @@ impl Resolved {
             }
             limit => Idle::set(limit.map(|limit| limit.limit)),
         };
-        let mut resolved = Self { policy, side, idle, has_breaker, has_bulkhead, listeners };
+        let mut resolved = Self {
+            policy,
+            side,
+            idle,
+            limits: Limits::default(),
+            has_breaker,
+            has_bulkhead,
+            listeners,
+        };
         resolved.stretch_defaults();
+        resolved.limits = Limits::of(&resolved);
         resolved.check().map(|()| resolved)
     }
 
@@ -275,12 +288,11 @@ impl Resolved {
     }
 
     /// The limit on each attempt. The default gives way to the total if the call goes only once.
-    #[inline(always)]
-    pub(super) fn attempt_for(&self, is_idempotent: impl FnOnce() -> bool) -> Option<TimeLimit> {
-        let goes_once = || self.retry.plan.max_attempts == 1 || !is_idempotent();
+    pub(super) fn attempt_for(&self, is_idempotent: bool) -> Option<TimeLimit> {
+        let goes_once = self.retry.plan.max_attempts == 1 || !is_idempotent;
         // A model's default total has room for waits and retries, which no one attempt needs.
         let has_total = || self.total.is_some_and(|total| !(total.is_default && self.tuning.llm));
-        self.attempt.filter(|attempt| !(attempt.is_default && goes_once() && has_total()))
+        self.attempt.filter(|attempt| !(attempt.is_default && goes_once && has_total()))
     }
 }
 

@@ -11,7 +11,8 @@ use tower_service::Service;
 use super::{
     Counts, PolicyHold, PolicyLayer, ResponseFuture,
     future::Attempts,
-    gate::{PolicyGate, Ticket, Usual},
+    gate::{PolicyGate, Usual},
+    layer::Binding,
     resolved::{KeyState, Side},
     table::{Table, Target},
     time_limits::time_limits,
@@ -74,14 +75,8 @@ where
             None => &target.unkeyed,
         };
 
-        if self.layer.gate.is_none()
-            && !target.needs_profiles
-            && shed.is_none()
-            && state.quota.is_none()
-            && !state.has_replicas()
-            && state.counts == Counts::Attempts
-        {
-            return self.start::<false, _, _>(state, protocol, request, None, None);
+        if self.layer.live.gate.is_none() && !target.needs_profiles && !state.has_rare_gates() {
+            return self.start::<false, _, _>(state, protocol, request, None, shed);
         }
         self.start_general(target, state, protocol, request, shed).into_inner()
     }
@@ -98,7 +93,7 @@ type FutureOf<R, P, Req> = ResponseFuture<
 >;
 
 impl<S: Clone, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
-    /// Starts a call. Without `ALL`, it leaves out the user's gates, replicas, the rate limit, shedding and a
+    /// Starts a call. Without `ALL`, it leaves out the user's gates, replicas, the rate limit and a
     /// breaker that counts whole calls.
     #[inline(always)]
     fn start<const ALL: bool, R, Req>(
@@ -139,7 +134,7 @@ impl<S: Clone, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
             |Attempts { service, .. }, request, protocol, _| {
                 let cost = || cost_of(self.layer.cost.extract(&request), profile);
                 let gate = PolicyGate {
-                    own: self.layer.gate.as_ref().filter(|_| ALL).cloned(),
+                    own: self.layer.live.gate.as_ref().filter(|_| ALL).cloned(),
                     charge: state
                         .quota
                         .as_ref()
@@ -153,7 +148,7 @@ impl<S: Clone, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
                 };
                 if !ALL {
                     return Attempt::through(Usual(gate), timeline, service, request, protocol)
-                        .map_gate(|usual| usual.0, Ticket::Usual);
+                        .map_gate(|usual| usual.0);
                 }
                 if state.counts == Counts::Calls {
                     match admit_whole(&state.breaker.gate, path_of(&request, protocol), timeline) {
@@ -259,7 +254,7 @@ impl<S, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
         P: Inspect<Req>,
         C: NameBy<Req, &'static str>,
     {
-        let (PolicyLayer { only, choose, .. }, protocol) = (&self.layer, &self.layer.live.protocol);
+        let (Binding { only, protocol, .. }, choose) = (&*self.layer.live, &self.layer.choose);
         // A route says what is safe to repeat, even if the policy is chosen in another way.
         let route = table.has_routes.then(|| protocol.route(request)).flatten();
         let host = || protocol.destination(request).server;
@@ -267,7 +262,7 @@ impl<S, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
         let (routed, idempotent) = route.map_or((0, None), |route| table.plan.routes[route]);
         let named = |name: Option<&str>| table.plan.by_name.get(name?).copied();
         let policy = named(protocol.policy(request))
-            .or_else(|| named(only.as_ref().map(|name| &***name)))
+            .or_else(|| named(only.as_deref()))
             .or_else(|| named(choose.name(request).as_deref()));
         let policy = policy.unwrap_or(routed);
         let target = table.targets[policy].get().unwrap_or_else(|| self.first_use(table, policy));
@@ -307,7 +302,7 @@ impl<S, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
     where
         P: Protocol,
     {
-        let target = if self.layer.only.is_some() { target } else { self.first_use(table, 0) };
+        let target = if self.layer.live.only.is_some() { target } else { self.first_use(table, 0) };
         self.layer.live.shedder.get_or_init(|| Shedder::new(target.unkeyed.core.reporter.clone()))
     }
 
