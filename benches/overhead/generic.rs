@@ -127,6 +127,7 @@ impl Row<'_> {
             resilience_timeout(),
         );
         self.add("tower-resilience", resilience.layer(Inner));
+        self.add("seatbelt", seatbelt_stack(attempts));
     }
 }
 

@@ -2,9 +2,12 @@
 //!
 //! Every case runs once in each of several rounds, so that a noisy moment, or the placement of two
 //! threads, cannot favour one contender. The table at the end has each case's median round.
+//!
+//! With `-- instructions TEXT`, it counts the instructions of the comparisons whose names end with that text.
 
 mod driver;
 mod generic;
+mod instructions;
 mod peers;
 mod scaling;
 mod wire;
@@ -56,6 +59,10 @@ fn main() {
     wire::add(&mut cases);
     let order: Vec<_> = cases.0.iter().map(|case| case.comparison.clone()).collect();
     cases.0.sort_by_key(|case| order.iter().position(|name| *name == case.comparison));
+
+    if instructions::count_if_asked(&mut cases) {
+        return;
+    }
 
     let mut criterion = Criterion::default()
         .warm_up_time(Duration::from_millis(20))

@@ -1,6 +1,7 @@
 //! The other crates, each set up to do the same job at the least cost.
 
 use std::{
+    io,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -9,8 +10,9 @@ use std::{
 use backon::{ExponentialBuilder, Retryable};
 use failsafe::futures::CircuitBreaker as _;
 use recloser::{AsyncRecloser, Recloser};
+use seatbelt::{RecoveryInfo, ResilienceContext, breaker::Breaker, retry::Retry, timeout::Timeout};
 use tower::{
-    Service, ServiceExt,
+    Layer, Service, ServiceExt,
     limit::GlobalConcurrencyLimitLayer,
     load_shed::LoadShedLayer,
     retry::{
@@ -22,6 +24,8 @@ use tower::{
     util::rng::HasherRng,
 };
 use tower_resilience::{bulkhead, circuitbreaker, retry, timelimiter};
+
+use crate::driver::{Inner, Order, RUNTIME};
 
 pub const LIMIT: Duration = Duration::from_secs(60);
 /// Longer than the whole benchmark, so that an open breaker stays open.
@@ -146,4 +150,27 @@ pub fn resilience_bulkhead(limit: usize) -> bulkhead::BulkheadLayer {
 
 pub fn resilience_timeout() -> timelimiter::TimeLimiterLayer {
     timelimiter::TimeLimiterLayer::builder().timeout_duration(LIMIT).build()
+}
+
+/// seatbelt's retry, breaker and timeout, in the order that its docs advise. It has no bulkhead or budget.
+pub fn seatbelt_stack(attempts: usize) -> impl Stack<Order> {
+    fn recovery(outcome: &io::Result<u64>) -> RecoveryInfo {
+        if outcome.is_ok() { RecoveryInfo::never() } else { RecoveryInfo::retry() }
+    }
+    let _runtime = RUNTIME.enter();
+    let context = ResilienceContext::<Order, io::Result<u64>>::new(tick::Clock::new_tokio());
+    let retry = Retry::layer("retry", &context)
+        .clone_input()
+        .recovery_with(|outcome, _| recovery(outcome))
+        .max_retry_attempts(attempts as u32 - 1);
+    // By default it trips if a tenth of the calls fail, as they do in one row.
+    let breaker = Breaker::layer("breaker", &context)
+        .recovery_with(|outcome, _| recovery(outcome))
+        .rejected_input_error(|_, _| io::ErrorKind::ConnectionRefused.into())
+        .failure_threshold(0.5)
+        .break_duration(COOLDOWN);
+    let timeout = Timeout::layer("timeout", &context)
+        .timeout(LIMIT)
+        .timeout_error(|_| io::ErrorKind::TimedOut.into());
+    (retry, breaker, timeout).layer(Inner)
 }

@@ -38,7 +38,7 @@ pub fn app(
     let clients = Clients {
         rest: ClientBuilder::new(client).with(ReqwestMiddleware::new(rest)).build(),
         payments: PaymentsClient::new(payments.layer(channel)),
-        db: policies.client(OnError::new().when(may_pass as _))?.only("db")?,
+        db: policies.client(OnError::new().when(is_temporary as _))?.only("db")?,
         pool,
     };
     let server = (ServerLayer::http(), policies.http_server()?);
@@ -50,7 +50,7 @@ async fn new_token(client: Client, url: Url) -> reqwest::Result<String> {
 }
 
 /// A locked or unreachable database may recover. A bad query will not, and is no outage.
-fn may_pass(error: &Error) -> bool {
+fn is_temporary(error: &Error) -> bool {
     match error.downcast_ref() {
         Some(sqlx::Error::Database(error)) => error.message().contains("locked"),
         Some(sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut) => true,

@@ -143,9 +143,26 @@ async fn status_of_a_redirects_target_does_not_prove_the_post_unprocessed() {
     post((&llm, FollowRedirectLayer::new()).layer(hyper()), &upstream.url("/")).await.unwrap();
     assert_eq!((upstream.hits(), busy.hits()), (3, 3));
 
-    llm.layer(reqwest()).oneshot(post_to(busy.url("/"))).await.unwrap();
+    let direct = quick(Policy::llm("model")).client(Http::new().redirects_off()).unwrap();
+    direct.layer(reqwest()).oneshot(post_to(busy.url("/"))).await.unwrap();
     post(llm.layer(hyper()), &busy.url("/")).await.unwrap();
     assert_eq!(busy.hits(), 3 + 8);
+}
+
+#[tokio::test]
+async fn models_post_that_redirects_to_its_own_url_and_then_gets_429_goes_once() {
+    let upstream = Upstream::start(async |_, request: Incoming| match request.method().as_str() {
+        "POST" => Redirect::to("/v1/batches").into_response(),
+        _ => StatusCode::TOO_MANY_REQUESTS.into_response(),
+    })
+    .await;
+    let llm = quick(Policy::llm("model")).http().unwrap();
+    let post = || reqwest().post(upstream.url("/v1/batches")).build().unwrap();
+    let adapter = reqwest_middleware::ClientBuilder::new(reqwest());
+    let adapter = adapter.with(ReqwestMiddleware::new(llm.clone())).build();
+    adapter.execute(post()).await.unwrap();
+    llm.layer(reqwest()).oneshot(post()).await.unwrap();
+    assert_eq!(upstream.hits(), 2 + 2);
 }
 
 /// Creates or deletes at the first hit and never answers it, and then answers with `status`.

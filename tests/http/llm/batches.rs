@@ -8,14 +8,14 @@ use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use testbed::ms;
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt, service_fn};
-use tower_seawall::Policy;
+use tower_seawall::{Error, Policy};
 
 use super::{
     provider::{
         Format::{self, *},
         LATENCY, OUTPUT_TOKENS, Provider, input_tokens,
     },
-    script::{CHAT, post},
+    script::{Api, CHAT, Reply, post},
 };
 
 const CALLS: usize = 3000;
@@ -123,4 +123,12 @@ async fn batch_misses_its_targets_without_pacing() {
     let outcome = run(Policy::llm("model").pace(false), OpenAi, [500.0, AMPLE], 0.0, 1).await;
     println!("Unpaced: {outcome:.3?}");
     assert!(!outcome.is_on_target());
+}
+
+#[tokio::test(start_paused = true)]
+async fn batch_that_is_started_all_at_once_waits_for_slots() {
+    let api = Api::llm([Reply::status(200).after(ms(1500), "{}")]);
+    let call = async || api.chat().await?.into_body().collect().await.map_err(Error::new);
+    let answers = futures_util::future::join_all((0..CALLS).map(|_| call())).await;
+    assert_eq!((answers.iter().flatten().count(), api.hits()), (CALLS, CALLS));
 }

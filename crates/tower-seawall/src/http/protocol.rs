@@ -353,7 +353,11 @@ impl<Res: HttpResponse> Classify<Res> for Http {
         let custom = self.custom(Ok(response));
         let mut verdict = judge_head(response, custom, self.0.retry_server_errors);
         let is_pointless = || custom.is_some_and(|verdict| verdict.resend == Resend::Never);
-        if self.0.own.unprocessed.contains(&response.status()) && !is_pointless() {
+        // reqwest does not show a redirect back to the same URL, as from a POST to the list that it added to.
+        let Own { is_for_a_model, redirects_off, unprocessed, .. } = &self.0.own;
+        let may_follow_a_redirect =
+            || *is_for_a_model && !redirects_off && response.final_url().is_some();
+        if unprocessed.contains(&response.status()) && !is_pointless() && !may_follow_a_redirect() {
             verdict.resend = Resend::Always;
         }
         verdict

@@ -21,6 +21,8 @@ use crate::{
 };
 
 const MOST_RATES: usize = 8;
+/// A model's calls come in batches, which would rather wait than fail.
+const MODELS_QUEUE: usize = 100_000;
 
 /// Which end of a call a policy is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,6 +119,10 @@ impl Resolved {
         policy.force = policy.force.filter(|_| is_client || !policy.force_is_for_clients);
         if let Some(force) = policy.force {
             policy.breaker = policy.breaker.forced(Some(force.state())).dry_run(false);
+        }
+        if policy.tuning.llm && is_client && policy.bulkhead_on.is_none() && policy.total.is_some()
+        {
+            policy.bulkhead.settings.room = MODELS_QUEUE;
         }
         let Policy { name, retry, breaker, bulkhead, bulkhead_on, .. } = &mut policy;
         if !has_bulkhead {

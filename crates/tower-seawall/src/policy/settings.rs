@@ -164,9 +164,11 @@ impl Policy {
     /// - A request that only generates or embeds is retried wherever the providers' SDKs would retry
     ///   it, unless the error's body shows that to be pointless. It has 4 attempts of 10 minutes each,
     ///   and 30 minutes in all.
-    /// - Any other POST is sent again only if it was refused with 429 or 529, or was never sent.
+    /// - Any other POST is sent again only if it was refused with 429 or 529, or was never sent. reqwest
+    ///   can show either only with `Http::redirects_off`.
     /// - A stream is retried until its first token. After that an error is counted, and a stall ends it.
-    /// - Calls are [paced](Self::pace), and each model and credential has its own state.
+    /// - Calls are [paced](Self::pace), and each model and credential has its own state. Unless you
+    ///   set the bulkhead, those that find it full wait for a slot.
     pub fn llm(name: impl Into<Arc<str>>) -> Self {
         let (attempt, total) =
             (TimeLimit::by_default(MODEL_SILENCE), TimeLimit::by_default(3 * MODEL_SILENCE));
