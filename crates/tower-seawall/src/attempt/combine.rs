@@ -3,6 +3,7 @@
 use std::{
     any::Any,
     convert::Infallible,
+    mem,
     sync::Arc,
     task::{Context, Poll, ready},
 };
@@ -123,100 +124,127 @@ impl<G: Gate + ?Sized> Gate for Option<&G> {
     forward_gate!(|gate, ticket| gate.zip(ticket.as_mut()), gate.zip(ticket.as_ref()));
 }
 
-impl<A: Gate, B: Gate> Gate for (A, B) {
-    /// Each is `None` until its gate has admitted the attempt, and again once it has heard the end.
-    type Ticket = (Option<A::Ticket>, Option<B::Ticket>);
+/// A gate that is asked only if the flag is set. After that, its ticket tells whether it was.
+pub(crate) struct AskIf<'a, G>(pub(crate) bool, pub(crate) &'a G);
+
+impl<G: Gate> Gate for AskIf<'_, G> {
+    type Ticket = Option<G::Ticket>;
 
     #[inline(always)]
     fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
-        Ok((Some(self.0.admit(path, timeline)?), None))
+        self.0.then_some(self.1).admit(path, timeline)
     }
 
-    #[inline(always)]
-    fn poll_admitted(
-        &self,
-        (first, second): &mut Self::Ticket,
-        path: &str,
-        timeline: &mut Timeline,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), Error>> {
-        if second.is_none() {
-            ready!(Some(&self.0).poll_admitted(first, path, timeline, cx))?;
-            // An assignment would drop the `None` in place. See `ByValue`.
-            std::mem::forget(second.replace(self.1.admit(path, timeline)?));
-        }
-        Some(&self.1).poll_admitted(second, path, timeline, cx)
-    }
-
-    #[cfg(feature = "balance")]
-    #[inline(always)]
-    fn replica<'t>(
-        &self,
-        (first, second): &'t Self::Ticket,
-    ) -> Option<&'t crate::replica::Replica> {
-        Some(&self.1).replica(second).or(Some(&self.0).replica(first))
-    }
-
-    #[inline(always)]
-    fn sent(&self, (first, second): &mut Self::Ticket, timeline: &mut Timeline) {
-        Some(&self.0).sent(first, timeline);
-        Some(&self.1).sent(second, timeline);
-    }
-
-    #[inline(always)]
-    fn limit(
-        &self,
-        (first, second): &Self::Ticket,
-        timeline: &Timeline,
-        deadlines: &mut Deadlines,
-    ) {
-        Some(&self.0).limit(first, timeline, deadlines);
-        Some(&self.1).limit(second, timeline, deadlines);
-    }
-
-    #[inline(always)]
-    fn poll_cancel(
-        &self,
-        (first, second): &mut Self::Ticket,
-        timeline: &mut Timeline,
-        cx: &mut Context<'_>,
-    ) -> Poll<Error> {
-        match Some(&self.0).poll_cancel(first, timeline, cx) {
-            Poll::Pending => Some(&self.1).poll_cancel(second, timeline, cx),
-            cancelled => cancelled,
-        }
-    }
-
-    #[inline(always)]
-    fn head(
-        &self,
-        ticket: &mut Self::Ticket,
-        timeline: &mut Timeline,
-        head: &mut Head<'_>,
-    ) -> bool {
-        if !head.has_body {
-            // Neither can keep its ticket, so both hear the end with the pair.
-            Some(&self.0).head(&mut ticket.0, timeline, head);
-            Some(&self.1).head(&mut ticket.1, timeline, head);
-            return false;
-        }
-        // The first hears first, so that a breaker trips before a bulkhead lets the next call in.
-        show_head(&self.0, &mut ticket.0, timeline, head)
-            | show_head(&self.1, &mut ticket.1, timeline, head)
-    }
-
-    #[inline(always)]
-    fn frame(&self, (first, second): &mut Self::Ticket, timeline: &mut Timeline) {
-        Some(&self.0).frame(first, timeline);
-        Some(&self.1).frame(second, timeline);
-    }
-
-    #[inline(always)]
-    fn end(&self, (first, second): &mut Self::Ticket, timeline: &mut Timeline, end: End) {
-        Some(&self.0).end(first, timeline, end);
-        Some(&self.1).end(second, timeline, end);
-    }
+    forward_gate!(
+        |gate, ticket| Some(gate.1).zip(ticket.as_mut()),
+        Some(gate.1).zip(ticket.as_ref())
+    );
 }
+
+/// Makes a tuple of gates one gate. Each hears of everything before the next does, so that a breaker
+/// trips before a bulkhead lets the next call in.
+macro_rules! tuple_gate {
+    ($($gate:ident $index:tt),+) => {
+        impl<$($gate: Gate),+> Gate for ($($gate,)+) {
+            /// Each is `None` until its gate has admitted the attempt, and again once it has heard the end.
+            type Ticket = ($(Option<$gate::Ticket>,)+);
+
+            #[inline(always)]
+            fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
+                let (first, mut tickets) = (self.0.admit(path, timeline)?, Self::Ticket::default());
+                // An assignment would drop the `None` in place. See `ByValue`.
+                mem::forget(tickets.0.replace(first));
+                Ok(tickets)
+            }
+
+            #[inline(always)]
+            fn poll_admitted(
+                &self,
+                tickets: &mut Self::Ticket,
+                path: &str,
+                timeline: &mut Timeline,
+                cx: &mut Context<'_>,
+            ) -> Poll<Result<(), Error>> {
+                let asked = 0 $(+ usize::from(tickets.$index.is_some()))+;
+                $(
+                    if tickets.$index.is_none() {
+                        mem::forget(tickets.$index.replace(self.$index.admit(path, timeline)?));
+                    }
+                    // Those before the last to be asked have let the attempt go.
+                    if asked <= $index + 1 {
+                        let gate = Some(&self.$index);
+                        ready!(gate.poll_admitted(&mut tickets.$index, path, timeline, cx))?;
+                    }
+                )+
+                Poll::Ready(Ok(()))
+            }
+
+            #[cfg(feature = "balance")]
+            #[inline(always)]
+            fn replica<'t>(&self, tickets: &'t Self::Ticket) -> Option<&'t crate::replica::Replica> {
+                let replica = None;
+                $(let replica = Some(&self.$index).replica(&tickets.$index).or(replica);)+
+                replica
+            }
+
+            #[inline(always)]
+            fn sent(&self, tickets: &mut Self::Ticket, timeline: &mut Timeline) {
+                $(Some(&self.$index).sent(&mut tickets.$index, timeline);)+
+            }
+
+            #[inline(always)]
+            fn limit(&self, tickets: &Self::Ticket, timeline: &Timeline, deadlines: &mut Deadlines) {
+                $(Some(&self.$index).limit(&tickets.$index, timeline, deadlines);)+
+            }
+
+            #[inline(always)]
+            fn poll_cancel(
+                &self,
+                tickets: &mut Self::Ticket,
+                timeline: &mut Timeline,
+                cx: &mut Context<'_>,
+            ) -> Poll<Error> {
+                $(
+                    let gate = Some(&self.$index);
+                    if let Poll::Ready(error) = gate.poll_cancel(&mut tickets.$index, timeline, cx) {
+                        return Poll::Ready(error);
+                    }
+                )+
+                Poll::Pending
+            }
+
+            #[inline(always)]
+            fn head(
+                &self,
+                tickets: &mut Self::Ticket,
+                timeline: &mut Timeline,
+                head: &mut Head<'_>,
+            ) -> bool {
+                if !head.has_body {
+                    // None can keep its ticket, so all hear the end together.
+                    $(Some(&self.$index).head(&mut tickets.$index, timeline, head);)+
+                    return false;
+                }
+                $(show_head(&self.$index, &mut tickets.$index, timeline, head))|+
+            }
+
+            #[inline(always)]
+            fn frame(&self, tickets: &mut Self::Ticket, timeline: &mut Timeline) {
+                $(Some(&self.$index).frame(&mut tickets.$index, timeline);)+
+            }
+
+            #[inline(always)]
+            fn end(&self, tickets: &mut Self::Ticket, timeline: &mut Timeline, end: End) {
+                $(Some(&self.$index).end(&mut tickets.$index, timeline, end);)+
+            }
+        }
+    };
+}
+
+tuple_gate!(A 0, B 1);
+tuple_gate!(A 0, B 1, C 2);
+tuple_gate!(A 0, B 1, C 2, D 3);
+tuple_gate!(A 0, B 1, C 2, D 3, E 4);
 
 /// A ticket of any type. One that has no size needs no allocation.
 type AnyTicket = Box<dyn Any + Send + Sync>;

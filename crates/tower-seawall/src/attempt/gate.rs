@@ -11,8 +11,8 @@ use crate::{Error, Health, Verdict, context::Deadlines, protocol::ReportsQuotas}
 /// `Arc`. Only [`admit`](Self::admit) is required. The others follow in the order that they are
 /// listed, and [`end`](Self::end) comes exactly once for each ticket, even if the call is dropped.
 ///
-/// A pair of gates is a gate that admits all or nothing. The second is asked once the first has let
-/// the attempt go, and if it refuses, the first hears the end of an attempt that was never sent.
+/// A tuple of up to five gates is a gate that admits all or nothing. Each is asked once those before it
+/// have let the attempt go. If it refuses, they hear the end of an attempt that was never sent.
 #[allow(unused_variables)]
 pub trait Gate {
     /// What the gate remembers of one attempt.

@@ -37,7 +37,7 @@ mod proof;
 mod timeline;
 
 pub(crate) use self::{
-    combine::{AnyGate, forward_gate},
+    combine::{AnyGate, AskIf, forward_gate},
     future::{Attempt, Ungated, path_of},
     proof::{ServiceType, judge},
 };

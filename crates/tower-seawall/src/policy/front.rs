@@ -23,7 +23,7 @@ pub(super) struct Front<'a, const RARE: bool>(pub(super) &'a PolicyGate);
 #[cfg(not(feature = "balance"))]
 type Breakers<'a> = Option<&'a breaker::BreakerGate>;
 
-type Rare<'a> = (((Option<&'a WaitLimit>, Option<&'a AnyGate>), Breakers<'a>), Option<&'a Charge>);
+type Rare<'a> = (Option<&'a WaitLimit>, Option<&'a AnyGate>, Breakers<'a>, Option<&'a Charge>);
 
 pub(super) enum Ticket {
     Breaker(breaker::Ticket),
@@ -38,7 +38,7 @@ impl<const RARE: bool> Front<'_, RARE> {
         #[cfg(feature = "balance")]
         let breaker = Breakers { key: breaker, replicas: state.balance.as_ref() };
         let own = own.as_deref();
-        (((own.map(|_| &WaitLimit), own), breaker), charge.as_ref())
+        (own.map(|_| &WaitLimit), own, breaker, charge.as_ref())
     }
 
     /// Of these gates, only the user's can have a time limit or watch a body.

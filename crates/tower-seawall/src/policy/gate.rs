@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Error, Gate,
-    attempt::{AnyGate, End, Head, Timeline, forward_gate},
+    attempt::{AnyGate, AskIf, End, Head, Timeline, forward_gate},
     bulkhead::BulkheadGate,
     context::Deadlines,
     plumbing::Shared,
@@ -30,8 +30,11 @@ pub(super) struct PolicyGate {
 }
 
 type Gates<'a, const RARE: bool> = (
-    (Front<'a, RARE>, (Option<&'a ShedGate>, Option<&'a BulkheadGate>)),
-    (&'a TimeoutGate, Stopwatch<'a>),
+    Front<'a, RARE>,
+    Option<&'a ShedGate>,
+    AskIf<'a, BulkheadGate>,
+    &'a TimeoutGate,
+    Stopwatch<'a>,
 );
 
 impl PolicyGate {
@@ -41,9 +44,9 @@ impl PolicyGate {
         let shed = self.shed.as_ref();
         // A server's default bulkhead is only a backstop, and must not fail its health checks.
         let is_critical = shed.is_some_and(|shed| shed.class.priority == Priority::Critical);
-        let bulkhead = (!is_critical || resolved.bulkhead_on.is_some()).then_some(&bulkhead.gate);
+        let bulkhead = AskIf(!is_critical | resolved.bulkhead_on.is_some(), &bulkhead.gate);
         let stopwatch = Stopwatch { monitor, observer, label_set: self.label_set };
-        ((Front(self), (shed, bulkhead)), (&self.timeout, stopwatch))
+        (Front(self), shed, bulkhead, &self.timeout, stopwatch)
     }
 }
 

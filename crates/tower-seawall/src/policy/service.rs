@@ -29,7 +29,6 @@ use crate::{
     protocol::{Classify, Inspect, Profile, Protocol, ReadBody, Reading, Repeat, Subject},
     rate_limit::{Charge, Cost},
     shed::{Class, Priority, ShedGate, Shedder},
-    timeout::TimeoutGate,
 };
 
 /// The service of a [`PolicyLayer`].
@@ -61,24 +60,30 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let table = self.layer.live.table.load();
-        let (target, protocol, route) = self.target(&table, &request);
-        let (guard, keyed);
-        let key = self.key(&request);
-        let shed = self.shed_gate(&table, target, route, &request, key.as_ref());
-        let state: &Shared<_> = match key.filter(|_| target.has_keys && !target.needs_profiles) {
-            Some(key) => {
-                guard = target.states.keyed.guard();
-                keyed = target.states.keyed.get(key, &guard);
-                &keyed
-            }
-            None => &target.unkeyed,
-        };
+        // The guards are dropped while the future is a value, and not yet in its place.
+        let future = {
+            let table = self.layer.live.table.load();
+            let (target, protocol, route) = self.target(&table, &request);
+            let (guard, keyed);
+            let key = self.key(&request);
+            let shed = self.shed_gate(&table, target, route, &request, key.as_ref());
+            let state: &Shared<_> = match key.filter(|_| target.has_keys && !target.needs_profiles)
+            {
+                Some(key) => {
+                    guard = target.states.keyed.guard();
+                    keyed = target.states.keyed.get(key, &guard);
+                    &keyed
+                }
+                None => &target.unkeyed,
+            };
 
-        if self.layer.live.gate.is_none() && !target.needs_profiles && !state.has_rare_gates() {
-            return self.start::<false, _, _>(state, protocol, request, None, shed);
-        }
-        self.start_general(target, state, protocol, request, shed).into_inner()
+            if self.layer.live.gate.is_none() && !target.needs_profiles && !state.has_rare_gates() {
+                self.start::<false, _, _>(state, protocol, request, None, shed)
+            } else {
+                self.start_general(target, state, protocol, request, shed)
+            }
+        };
+        future.into_inner()
     }
 }
 
@@ -103,7 +108,7 @@ impl<S: Clone, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
         mut request: Req,
         profile: Option<&Profile>,
         shed: Option<ShedGate>,
-    ) -> FutureOf<R, P, Req>
+    ) -> ByValue<FutureOf<R, P, Req>>
     where
         P: Repeat<Req> + ReadBody<Reader<S> = R> + Classify<R::Response>,
         R: Service<Req, Error: Into<BoxError> + 'static> + Clone,
@@ -120,7 +125,7 @@ impl<S: Clone, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
         let wants_tokens = reading.subject == Subject::Tokens;
         let (timeout, timeline) =
             time_limits(&state.resolved, protocol, &mut request, wants_tokens);
-        let mut timeout = ByValue::new(timeout);
+        let gates = ByValue::new((timeout, shed));
         let service = protocol.reader(self.inner.clone(), reading);
         let attempts = Attempts { service, gate: None, total: timeline.total() };
         let (core, mut whole) = (Some(&state.core), ByValue::new(None));
@@ -133,19 +138,14 @@ impl<S: Clone, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
             #[inline(always)]
             |Attempts { service, .. }, request, protocol, _| {
                 let cost = || cost_of(self.layer.cost.extract(&request), profile);
-                let gate = PolicyGate {
-                    own: self.layer.live.gate.as_ref().filter(|_| ALL).cloned(),
-                    charge: state
-                        .quota
-                        .as_ref()
-                        .filter(|_| ALL)
-                        .map(|quota| Charge { quota: quota.clone(), cost: cost() }),
-                    shed: shed
-                        .map(|shed| ShedGate { upload: timeout.get().upload.clone(), ..shed }),
-                    state: state.clone(),
-                    label_set: state.monitor.label_set(&request, protocol),
-                    timeout: TimeoutGate { upload: timeout.get().upload.take(), ..*timeout.get() },
-                };
+                let label_set = state.monitor.label_set(&request, protocol);
+                let quota = state.quota.as_ref().filter(|_| ALL);
+                let charge = quota.map(|quota| Charge { quota: quota.clone(), cost: cost() });
+                let own = self.layer.live.gate.as_ref().filter(|_| ALL).cloned();
+                let key = state.clone();
+                let (timeout, shed) = gates.into_inner();
+                let shed = shed.map(|shed| ShedGate { upload: timeout.upload.clone(), ..shed });
+                let gate = PolicyGate { own, charge, shed, state: key, label_set, timeout };
                 if !ALL {
                     return Attempt::through(Usual(gate), timeline, service, request, protocol)
                         .map_gate(|usual| usual.0);
@@ -161,8 +161,7 @@ impl<S: Clone, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
                 Attempt::through(gate, timeline, service, request, protocol)
             },
         );
-        drop(timeout.into_inner());
-        ResponseFuture { call, whole: whole.into_inner() }
+        ByValue::new(ResponseFuture { call, whole: whole.into_inner() })
     }
 
     #[inline(never)]
@@ -186,7 +185,7 @@ impl<S: Clone, P, C, K, W, U> PolicyService<S, P, C, K, W, U> {
             Some((profile, protocol, state)) => (Some(profile), *protocol, state),
             None => (None, protocol, state),
         };
-        ByValue::new(self.start::<true, _, _>(state, protocol, request, profile, shed))
+        self.start::<true, _, _>(state, protocol, request, profile, shed)
     }
 
     /// Under a policy that is for a model, or is paced, the request's profile decides its protocol and its key.

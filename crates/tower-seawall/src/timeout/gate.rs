@@ -52,7 +52,8 @@ pub struct Countdown {
     /// In a body, it is the end of the current stall. That starts when the reader begins to wait,
     /// so that a slow reader is not blamed on the dependency.
     head: Moment,
-    remote: Moment,
+    /// Before the head, when the limit that ends first was set. In a body, a remote caller's deadline.
+    began_or_remote: Moment,
     may_stall: Flag,
     timer: Timer,
 }
@@ -60,17 +61,14 @@ pub struct Countdown {
 impl TimeoutGate {
     #[inline(always)]
     fn deadlines(&self, countdown: &Countdown, timeline: &Timeline) -> Deadlines {
-        let (head, total) = (countdown.head, timeline.total());
-        let head = match self.upload.as_ref().filter(|_| !timeline.is_in_body()) {
-            Some(upload) => upload.extend_attempt(head).min(upload.extend_total(total)),
-            None => head.min(total),
-        };
-        let began = match timeline.is_in_body() {
-            _ if countdown.head >= total.min(timeline.deadline) => timeline.began,
-            true => Moment::NEVER,
-            false => countdown.head - self.attempt,
-        };
-        Deadlines { head, whole: timeline.deadline, remote: countdown.remote, began }
+        let (&Countdown { head, began_or_remote, .. }, whole) = (countdown, timeline.deadline);
+        if timeline.is_in_body() {
+            let began = if head >= whole { timeline.began } else { Moment::NEVER };
+            return Deadlines { head, whole, remote: began_or_remote, began };
+        }
+        let extend = |it: &Upload| it.extend_attempt(head).min(it.extend_total(timeline.total()));
+        let head = self.upload.as_deref().map_or(head, extend);
+        Deadlines { head, whole, remote: Moment::NEVER, began: began_or_remote }
     }
 
     /// A head deadline in the context is left to the layer that set it.
@@ -104,7 +102,12 @@ impl Gate for TimeoutGate {
         if start >= timeline.latest().min(head) {
             return Err(Error::too_late());
         }
-        Ok(Countdown { head, remote: Moment::NEVER, may_stall: Flag::No, timer: Timer::default() })
+        let total = timeline.total();
+        let began_or_remote =
+            if head >= total.min(timeline.deadline) { timeline.began } else { start };
+        // An upload extends the two limits apart.
+        let head = if self.upload.is_some() { head } else { head.min(total) };
+        Ok(Countdown { head, began_or_remote, may_stall: Flag::No, timer: Timer::default() })
     }
 
     #[inline(always)]
@@ -147,7 +150,7 @@ impl Gate for TimeoutGate {
         timeline.deadline = timeline.deadline.min(whole);
         *countdown = Countdown {
             head: Moment::NEVER,
-            remote,
+            began_or_remote: remote,
             may_stall: may_stall.into(),
             timer: Timer::default(),
         };
@@ -158,7 +161,7 @@ impl Gate for TimeoutGate {
     fn frame(&self, countdown: &mut Countdown, timeline: &mut Timeline) {
         countdown.head = Moment::NEVER;
         // This frame still goes through. It may be the whole body, such as a report of that deadline.
-        if countdown.remote.min(timeline.deadline).has_passed() {
+        if countdown.began_or_remote.min(timeline.deadline).has_passed() {
             timeline.progress = Progress::Overdue;
         }
     }
