@@ -134,9 +134,8 @@ impl AtomicMoment {
         Self(Moment::NEVER.0.into())
     }
 
-    /// Before any moment that the clock can give.
     pub(crate) fn past() -> Self {
-        Self(0.into())
+        Self(Moment::PAST.0.into())
     }
 
     #[inline]

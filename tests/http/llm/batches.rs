@@ -8,14 +8,14 @@ use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use testbed::ms;
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt, service_fn};
-use tower_seawall::{Error, Policy};
+use tower_seawall::Policy;
 
 use super::{
     provider::{
         Format::{self, *},
         LATENCY, OUTPUT_TOKENS, Provider, input_tokens,
     },
-    script::{Api, CHAT, Reply, post},
+    script::{Api, CHAT, Reply, TOKEN, post, text},
 };
 
 const CALLS: usize = 3000;
@@ -127,8 +127,24 @@ async fn batch_misses_its_targets_without_pacing() {
 
 #[tokio::test(start_paused = true)]
 async fn batch_that_is_started_all_at_once_waits_for_slots() {
-    let api = Api::llm([Reply::status(200).after(ms(1500), "{}")]);
-    let call = async || api.chat().await?.into_body().collect().await.map_err(Error::new);
-    let answers = futures_util::future::join_all((0..CALLS).map(|_| call())).await;
-    assert_eq!((answers.iter().flatten().count(), api.hits()), (CALLS, CALLS));
+    let api = Api::llm([Reply::json(200, "{").after(ms(1500), "}")]);
+    let start = Instant::now();
+    let unread = futures_util::future::join_all((0..CALLS).map(|_| api.chat())).await;
+    assert!(start.elapsed() < ms(10_000), "{:?}", start.elapsed());
+    for response in unread {
+        assert_eq!(text(response).await, "{}");
+    }
+    assert_eq!(api.hits(), CALLS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_calls_take_the_slots_of_streams_that_are_left_unread() {
+    let api = Api::llm([Reply::events(&[]).after(ms(1500), TOKEN).after(ms(10), TOKEN)]);
+    let start = Instant::now();
+    let unread = futures_util::future::join_all((0..CALLS).map(|_| api.stream())).await;
+    // Half of the slots come back each minute.
+    assert!((240..300).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
+    for response in unread {
+        assert_eq!(text(response).await, TOKEN.repeat(2));
+    }
 }

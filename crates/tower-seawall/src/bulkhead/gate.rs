@@ -49,6 +49,8 @@ impl Slot {
 struct Waiter {
     number: u64,
     until: Moment,
+    /// When an unread body may next have to give up its slot.
+    look_at: Moment,
     timer: QueueTimer,
 }
 
@@ -76,6 +78,7 @@ impl Slots {
         Ok(Box::new(Waiter {
             number,
             until: Moment::now() + max_wait,
+            look_at: self.next_overdue(),
             timer: QueueTimer::default(),
         }))
     }
@@ -83,16 +86,21 @@ impl Slots {
     #[cold]
     fn poll_waiter(
         &self,
-        Waiter { number, until, timer }: &mut Waiter,
+        Waiter { number, until, look_at, timer }: &mut Waiter,
         latest: Moment,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), Error>> {
-        if self.poll_turn(*number, cx).is_ready() {
-            return Poll::Ready(Ok(()));
+        let end = latest.min(*until);
+        while self.poll_turn(*number, cx).is_pending() {
+            ready!(timer.poll_until(end.min(*look_at), cx));
+            if end <= *look_at {
+                let kind = if end < *until { ErrorKind::Timeout } else { ErrorKind::BulkheadFull };
+                return Poll::Ready(Err(self.reject(kind)));
+            }
+            self.free_unread();
+            *look_at = self.next_overdue();
         }
-        ready!(timer.poll_until(latest.min(*until), cx));
-        let kind = if latest < *until { ErrorKind::Timeout } else { ErrorKind::BulkheadFull };
-        Poll::Ready(Err(self.reject(kind)))
+        Poll::Ready(Ok(()))
     }
 }
 

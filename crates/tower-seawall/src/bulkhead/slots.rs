@@ -245,6 +245,12 @@ impl Slots {
         lock(&self.queue).bodies.as_mut().is_some_and(|bodies| bodies.remove(body))
     }
 
+    /// No body will have gone unread for too long before this.
+    pub(super) fn next_overdue(&self) -> Moment {
+        let (now, queue) = (Moment::now(), lock(&self.queue));
+        queue.bodies.as_ref().and_then(|bodies| bodies.oldest_read).unwrap_or(now) + queue.body_idle
+    }
+
     /// Frees the slots of the bodies that have gone unread, and says whether there were any.
     #[inline]
     pub(super) fn free_unread(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Finds the slots of bodies that nobody reads.
 //!
-//! Such a body is never polled, so no timer of its own can end it. A call that finds the bulkhead full
-//! takes its slot back.
+//! Such a body is never polled, so no timer of its own can end it. A call that finds the bulkhead full,
+//! or waits in its queue, takes the slot back.
 
 use std::sync::Arc;
 
@@ -34,8 +34,8 @@ pub(super) struct Bodies {
     /// Each, and whether it has a slot.
     bodies: Vec<(Arc<Body>, bool)>,
     free: Vec<usize>,
-    /// No body is known to be overdue before this.
-    next_due: Option<Moment>,
+    /// No body has gone unread since before this.
+    pub(super) oldest_read: Option<Moment>,
 }
 
 impl Bodies {
@@ -58,21 +58,21 @@ impl Bodies {
 
     /// Takes the slots of the bodies that have gone unread for `idle`, and counts them.
     pub(super) fn take_overdue(&mut self, idle: Span, now: Moment) -> usize {
-        if self.next_due > Some(now) {
+        if self.oldest_read.is_some_and(|read| read + idle > now) {
             return 0;
         }
-        let (mut taken, mut next_due) = (0, now + idle);
+        let (mut taken, mut oldest_read) = (0, now);
         for (body, has_slot) in self.bodies.iter_mut().filter(|(_, has_slot)| *has_slot) {
             // A read that was not timed came no later than now.
             body.read_at.replace_if(Moment::PAST, now);
-            match body.read_at.get() + idle {
-                due if due > now => next_due = next_due.min(due),
+            match body.read_at.get() {
                 // It has been read again since the line above.
-                due if due == Moment::PAST + idle => {}
+                Moment::PAST => {}
+                read if read + idle > now => oldest_read = oldest_read.min(read),
                 _ => (*has_slot, taken) = (false, taken + 1),
             }
         }
-        self.next_due = Some(next_due);
+        self.oldest_read = Some(oldest_read);
         taken
     }
 }

@@ -44,8 +44,18 @@ impl<B, P, H: 'static, D> ResponseBody<B, P, H, D> {
         Self { inner: Inner::Plain(inner), protocol, hold: hold.map(PooledBox::new) }
     }
 
-    pub(super) fn watched(inner: Watched<B, D>, protocol: P, hold: Option<H>) -> Self {
-        Self { inner: Inner::Watched(inner.into()), protocol, hold: hold.map(PooledBox::new) }
+    pub(super) fn watched(inner: Watched<B, D>, protocol: P, hold: Option<H>) -> Self
+    where
+        B: Body<Data = D>,
+        P: OverHttp,
+        H: Hold,
+    {
+        let mut hold = hold.map(PooledBox::new);
+        // The dependency's work is done, however late the caller reads it.
+        if inner.has_all_come() {
+            end(&mut hold, &protocol, Ok(None));
+        }
+        Self { inner: Inner::Watched(inner.into()), protocol, hold }
     }
 }
 

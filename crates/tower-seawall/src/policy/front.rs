@@ -69,6 +69,7 @@ impl<const RARE: bool> Gate for Front<'_, RARE> {
 
     #[inline(always)]
     fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Ticket, Error> {
+        debug_assert!(RARE || (self.0.own.is_none() && !self.0.state.has_rare_gates()));
         if self.has_own() || RARE && self.0.state.has_rare_gates() {
             return Ok(Ticket::Rare(PooledBox::new(self.rare().admit(path, timeline)?)));
         }

@@ -120,8 +120,8 @@ impl Resolved {
         if let Some(force) = policy.force {
             policy.breaker = policy.breaker.forced(Some(force.state())).dry_run(false);
         }
-        if policy.tuning.llm && is_client && policy.bulkhead_on.is_none() && policy.total.is_some()
-        {
+        let calls_end = policy.total.is_some() || policy.deadline.is_some();
+        if policy.tuning.llm && is_client && policy.bulkhead_on.is_none() && calls_end {
             policy.bulkhead.settings.room = MODELS_QUEUE;
         }
         let Policy { name, retry, breaker, bulkhead, bulkhead_on, .. } = &mut policy;

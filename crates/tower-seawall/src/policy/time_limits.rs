@@ -98,11 +98,7 @@ pub(super) fn time_limits<P: Repeat<Req>, Req>(
         let restarts = Restarts {
             attempt: if_default(attempt),
             total: if_default(total),
-            repeatable_bytes: if total.span == Span::UNLIMITED {
-                usize::MAX
-            } else {
-                repeatable_bytes
-            },
+            repeatable_bytes: resolved.total.map_or(usize::MAX, |_| repeatable_bytes),
             pace: is_http_server.then_some((now, SERVERS_TIME_FOR_A_BYTE)),
         };
         upload.insert(Arc::new(Upload::new(restarts))).clone()

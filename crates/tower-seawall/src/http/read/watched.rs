@@ -73,6 +73,13 @@ impl<B: Body<Data = D>, D> Watched<B, D> {
         self.kept.is_empty() && self.rest.as_ref().is_none_or(|rest| rest.is_end_stream())
     }
 
+    /// Whether all of it has been read ahead, with no error and no trailers.
+    pub(crate) fn has_all_come(&self) -> bool {
+        self.rest.as_ref().is_none_or(|rest| rest.is_end_stream())
+            && matches!(self.kept.back(), Some(Ok(frame)) if frame.is_data())
+            && self.failure().is_none()
+    }
+
     /// The error that a model has reported in its stream.
     #[inline]
     pub(crate) fn failure(&self) -> Option<Failure> {
