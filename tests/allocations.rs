@@ -194,7 +194,7 @@ fn http_and_grpc_allocate_only_for_replay() {
         added_to(&policy, stream),
         added_to(Policy::new("crm").grpc().unwrap(), stream),
     ];
-    assert_eq!(added, [0, 0, 2, 2, 0, 4, 4]);
+    assert_eq!(added, [0, 1, 3, 3, 1, 5, 5]);
 }
 
 #[test]

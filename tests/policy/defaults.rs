@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use tonic::{Status, transport::Server};
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_seawall::{
-    ErrorKind, Policies, Policy, Protect, ServerLayer,
+    ErrorKind, Http, Policies, Policy, Protect, ServerLayer,
     breaker::Trip,
     http::ReqwestMiddleware,
     policy::{Counts, Route},
@@ -141,11 +141,11 @@ async fn llm_policy_retries_an_unknown_post_only_on_429_and_529() {
         let upstream = Upstream::statuses(statuses).await;
         let layer = Policy::llm("llm")
             .retry(|retry| retry.backoff(Backoff::constant(ms(1))))
-            .http()
+            .client(Http::new().redirects_off())
             .unwrap();
-        let client = reqwest_middleware::ClientBuilder::new(
-            reqwest::Client::builder().no_proxy().build().unwrap(),
-        );
+        let client =
+            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+        let client = reqwest_middleware::ClientBuilder::new(client.build().unwrap());
         client
             .with(ReqwestMiddleware::new(layer))
             .build()

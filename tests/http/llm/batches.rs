@@ -142,8 +142,8 @@ async fn waiting_calls_take_the_slots_of_streams_that_are_left_unread() {
     let api = Api::llm([Reply::events(&[]).after(ms(1500), TOKEN).after(ms(10), TOKEN)]);
     let start = Instant::now();
     let unread = futures_util::future::join_all((0..CALLS).map(|_| api.stream())).await;
-    // Half of the slots come back each minute.
-    assert!((240..300).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
+    // The slots come back after a minute, twice.
+    assert!((120..130).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
     for response in unread {
         assert_eq!(text(response).await, TOKEN.repeat(2));
     }
