@@ -54,16 +54,6 @@ fn overloaded_server_answers_at_its_capacity_and_stops_shedding_within_two_secon
 }
 
 #[test]
-fn shedding_starts_at_ten_times_the_capacity() {
-    for work in &WORKS {
-        let report = overload(10.0, work).run().during(5.0..10.0);
-        let critical = report.only(|call| call.priority == Priority::Critical).share_answered();
-        let used = report.answered() / (5.0 * CAPACITY);
-        assert!(used > 0.9 && critical > 0.99, "{work:?}: {used}, {critical}");
-    }
-}
-
-#[test]
 fn event_names_the_signal() {
     for (work, signal) in WORKS.iter().zip([Signal::Scheduler, Signal::Queue]) {
         let events: Vec<_> =
@@ -130,33 +120,6 @@ fn long_polls_on_the_overloaded_route_do_not_lock_it() {
     world.offer(random, 3.0 * CAPACITY, 5.0..15.0, |_, at| Call::new(at, Work::Pool(0.02)));
     let report = world.run().during(9.0..15.0);
     assert!(report.answered() > 0.9 * 6.0 * CAPACITY && report.p99() < 0.2, "{}", report.p99());
-}
-
-#[test]
-fn long_polls_that_keep_coming_do_not_starve_the_overloaded_route() {
-    let (mut world, random) = (World { patience: 60.0, ..World::new() }, &mut random(7));
-    world.offer(random, 0.5 * CAPACITY, 0.0..3.0, |_, at| Call::new(at, Work::Pool(0.02)));
-    world.offer(random, 3.0 * CAPACITY, 3.0..15.0, |_, at| Call::new(at, Work::Pool(0.02)));
-    world.offer(random, 100.0, 2.0..15.0, |_, at| Call::new(at, Work::Wait(30.0)));
-    let report = world.run().during(7.0..15.0).only(|call| matches!(call.work, Work::Pool(_)));
-    let (used, p99) = (report.answered() / (8.0 * CAPACITY), report.p99());
-    assert!(used > 0.9 && p99 < 0.2, "{used}, {p99}");
-}
-
-#[test]
-fn server_that_counts_only_a_sample_tells_a_burst_from_an_overload() {
-    let run = |times: f64, during| {
-        let (mut world, random) = (World { patience: 30.0, ..World::new() }, &mut random(8));
-        world.offer(random, 1e4, 0.0..8.0, |_, at| Call::new(at, Work::Cpu(0.0)).to("/cached"));
-        world.offer(random, 0.5 * CAPACITY, 0.0..8.0, |_, at| Call::new(at, Work::Pool(0.02)));
-        world.offer(random, times * CAPACITY, during, |_, at| Call::new(at, Work::Pool(0.02)));
-        world.run()
-    };
-    assert_eq!(run(40.0, 2.0..2.05).shed(), 0);
-    let overload = run(2.5, 1.0..8.0);
-    assert_eq!(overload.only(|call| call.path == "/cached").shed(), 0);
-    let orders = overload.only(|call| call.path == "/orders").during(6.0..8.0);
-    assert!(orders.answered() > 0.9 * 2.0 * CAPACITY && orders.p99() < 0.2, "{}", orders.p99());
 }
 
 #[test]

@@ -25,21 +25,6 @@ pub enum Priority {
     Critical,
 }
 
-impl Priority {
-    /// The `given` one, or else the standard one for this request.
-    #[inline]
-    pub(super) fn of<P: Inspect<Req>, Req>(
-        request: &Req,
-        protocol: &P,
-        given: Option<Self>,
-    ) -> Self {
-        let is_health_check = |(_, path): (_, &str)| path.starts_with("/grpc.health.v1.Health/");
-        let is_critical =
-            P::FAMILY == Family::Grpc && protocol.route(request).is_some_and(is_health_check);
-        given.unwrap_or(if is_critical { Self::Critical } else { Self::Normal })
-    }
-}
-
 /// A call's priority, and the buckets of its route and its key.
 #[derive(Clone, Copy, Debug)]
 #[repr(align(8))]
@@ -58,9 +43,11 @@ impl Class {
         key: Option<&str>,
     ) -> Self {
         let (method, path) = protocol.route(request).unwrap_or_default();
+        let is_grpc = P::FAMILY == Family::Grpc;
+        let is_health_check = is_grpc && path.starts_with("/grpc.health.v1.Health/");
         let route = match protocol.destination(request).route {
             // tonic's pattern is the whole service's.
-            _ if P::FAMILY == Family::Grpc => bucket([path]),
+            _ if is_grpc => bucket([path]),
             Some(pattern) => bucket([method, pattern]),
             // A segment with a digit is most likely an id or a version.
             None => {
@@ -68,8 +55,18 @@ impl Class {
                 bucket(path.split('/').skip(1).filter(is_word).take(2).chain([method]))
             }
         };
-        let priority = Priority::of(request, protocol, priority);
-        Self { priority, route, tenant: key.map_or(0, tenant) }
+        let standard = if is_health_check { Priority::Critical } else { Priority::Normal };
+        Self { priority: priority.unwrap_or(standard), route, tenant: key.map_or(0, tenant) }
+    }
+
+    /// How many times the usual allowance this call gets, given its key's `room`, which is from 1
+    /// to 3. Every low call gets less than any normal one.
+    pub(super) fn scale(self, room: f64) -> f64 {
+        match self.priority {
+            Priority::Low => 0.3 + 0.1 * room,
+            Priority::Normal => room,
+            Priority::Critical => f64::INFINITY,
+        }
     }
 }
 

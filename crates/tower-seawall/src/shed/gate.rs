@@ -1,31 +1,35 @@
 //! Shedding as a gate.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use super::{
-    Class, Priority, controller::Controller, probe::Probe, queue::Outcome, rank::Rank,
-    scheduler::Turn,
+    class::{Class, Priority, ROUTES},
+    controller::Controller,
+    probe::Probe,
+    route::Outcome,
+    scheduler::{TARGET, Turn},
 };
 use crate::{
     Error, ErrorKind, Gate, Health,
     attempt::{End, Head, Timeline},
-    clock::Moment,
+    clock::{AtomicMoment, Moment},
     event::{Event, Reporter},
     plumbing::{Mutex, Shared, lock, opaque_debug},
-    protocol::{Inspect, Upload},
+    protocol::Upload,
 };
+
+/// Once a busy route has given its sample, one call is counted in each such time.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(2);
 
 /// One server's state.
 pub(crate) struct Shedder {
     probe: Arc<Probe>,
-    /// How many more calls may pass uncounted.
-    skips: AtomicU32,
+    /// Until then, each route's calls take no lock.
+    uncounted_until: [AtomicMoment; ROUTES],
     controller: Mutex<Controller>,
     reporter: Reporter,
 }
@@ -36,8 +40,8 @@ impl Shedder {
     pub(crate) fn new(reporter: Reporter) -> Shared<Self> {
         Shared::new(Self {
             probe: Probe::new(),
-            skips: 0.into(),
-            controller: Mutex::default(),
+            uncounted_until: std::array::from_fn(|_| AtomicMoment::past()),
+            controller: Mutex::new(Controller::new()),
             reporter,
         })
     }
@@ -45,15 +49,9 @@ impl Shedder {
     #[cfg(feature = "http")]
     pub(super) fn is_shedding(&self) -> bool {
         self.decide(|controller| {
-            controller.stop_if_over(Moment::now());
+            controller.stop_if_relieved(Moment::now());
             controller.signals().iter().any(|(_, is_shedding)| *is_shedding)
         })
-    }
-
-    /// Whether this call may pass uncounted.
-    #[inline]
-    fn take_skip(&self) -> bool {
-        self.skips.try_update(Relaxed, Relaxed, |skips| skips.checked_sub(1)).is_ok()
     }
 
     /// Runs `decide` under the lock, and then reports any start or stop.
@@ -87,84 +85,82 @@ pub struct Ticket(Stage);
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     Uncounted,
-    /// It is timing its wait for the scheduler. With a [`Turn`] here, a ticket would not fit in two words.
+    /// It is timing its wait for the scheduler.
     Yielding {
-        rank: Rank,
         arrived: Moment,
         served: u32,
-        wakes: u16,
+        turn: u16,
+        scale: u8,
     },
     InFlight,
 }
 
-impl ShedGate {
-    /// The gate for a call, or `None` if it may pass uncounted. That takes no hash, lock or clock.
-    ///
-    /// A critical call always has a gate, which tells a policy of its priority.
-    #[cfg_attr(not(feature = "http"), allow(dead_code))]
-    #[inline]
-    pub(crate) fn of<P: Inspect<Req>, Req>(
-        shedder: &Shared<Shedder>,
-        request: &Req,
-        protocol: &P,
-        priority: Option<Priority>,
-        key: Option<&str>,
-    ) -> Option<Self> {
-        if Priority::of(request, protocol, priority) != Priority::Critical && shedder.take_skip() {
-            return None;
-        }
-        let class = Class::of(request, protocol, priority, key);
-        Some(Self { shedder: shedder.clone(), class, upload: None })
-    }
+/// A ticket keeps its scale in these steps, so that it fits in two words.
+const SCALE_STEP: f64 = 1.0 / 64.0;
 
+impl ShedGate {
     #[inline(never)]
-    fn count(&self, now: Moment) -> Result<Stage, Error> {
-        let Shedder { probe, skips, .. } = &*self.shedder;
+    fn count(&self, is_timed: bool, now: Moment) -> Result<Stage, Error> {
         let stage = self.shedder.decide(|controller| {
-            let (rank, is_busy) = (controller.arrive(self.class, now), probe.is_busy(now));
-            let Controller { scheduler, queue, sampler, .. } = controller;
-            if let Some(rank) = rank.filter(|_| is_busy) {
-                let (served, wakes) = (scheduler.arrive(rank), probe.wakes());
-                return Some(Stage::Yielding { rank, arrived: now, served, wakes });
+            let scale = controller.arrive(self.class, now);
+            if !is_timed {
+                return self.enter(controller, scale, now);
             }
-            let more = sampler.arrive(!is_busy && queue.is_calm(now), now);
-            skips.fetch_add(more, Relaxed);
-            queue.admits(self.class.route, rank, more, now).then_some(Stage::InFlight)
+            let (served, turn) = (controller.scheduler.arrive(), self.shedder.probe.turn());
+            Some(Stage::Yielding {
+                arrived: now,
+                served,
+                turn,
+                scale: (scale / SCALE_STEP).round() as u8,
+            })
         });
         stage.ok_or_else(|| self.reject())
     }
 
+    fn enter(&self, controller: &mut Controller, scale: f64, now: Moment) -> Option<Stage> {
+        if controller.enter(self.class, scale, now)? {
+            self.uncounted_until().set(now + SAMPLE_INTERVAL);
+        }
+        Some(Stage::InFlight)
+    }
+
+    #[inline]
+    fn uncounted_until(&self) -> &AtomicMoment {
+        &self.shedder.uncounted_until[usize::from(self.class.route)]
+    }
+
     #[cold]
     fn poll_turn(&self, stage: &mut Stage, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let Stage::Yielding { rank, arrived, served, wakes } = *stage else {
+        let (Stage::Yielding { arrived, served, turn, scale }, probe) =
+            (*stage, &self.shedder.probe)
+        else {
             return Poll::Ready(Ok(()));
         };
-        let probe = &self.shedder.probe;
-        if probe.wakes() == wakes {
+        if probe.turn() == turn {
             probe.yield_turn(cx.waker());
             return Poll::Pending;
         }
-        let (turn, now) = (Turn { rank, arrived, served }, Moment::now());
-        let is_admitted = self.shedder.decide(|Controller { scheduler, queue, .. }| {
-            if scheduler.is_strained(turn, now) {
+        let (now, scale) = (Moment::now(), f64::from(scale) * SCALE_STEP);
+        let entered = self.shedder.decide(|controller| {
+            if now.seconds_since(arrived) > TARGET / 2.0 || controller.scheduler.is_shedding() {
                 probe.stay_busy(now);
             }
-            scheduler.admits(turn, probe.cost(), now)
-                && queue.admits(self.class.route, Some(rank), 0, now)
+            let is_in_time = controller
+                .scheduler
+                .admits(Turn { arrived, served, scale, cost: probe.cost() }, now);
+            is_in_time.then(|| self.enter(controller, scale, now))?
         });
-        *stage = if is_admitted { Stage::InFlight } else { Stage::Uncounted };
-        Poll::Ready(if is_admitted { Ok(()) } else { Err(self.reject()) })
+        *stage = entered.unwrap_or(Stage::Uncounted);
+        Poll::Ready(entered.map(drop).ok_or_else(|| self.reject()))
     }
 
     #[inline(never)]
     fn finish(&self, stage: Stage, timeline: &Timeline, health: Health) {
-        if let Stage::Yielding { rank, .. } = stage {
-            return self.shedder.decide(|controller| controller.scheduler.lose(rank));
-        }
         let now = Moment::now();
-        if timeline.was_sent() {
-            self.shedder.probe.count_end(now);
+        if let Stage::Yielding { .. } = stage {
+            return self.shedder.decide(|controller| controller.scheduler.lose());
         }
+        self.shedder.probe.send_if_due(now);
         // Or callers who trickle their uploads could pass for a queue.
         let upload = self.upload.as_deref();
         let start = upload.and_then(Upload::last_sent).unwrap_or(timeline.start);
@@ -174,10 +170,7 @@ impl ShedGate {
             Health::Success => Outcome::Answered(now.seconds_since(start)),
             _ => Outcome::Lost(now.seconds_since(start)),
         };
-        self.shedder.decide(|Controller { queue, sampler, .. }| {
-            sampler.end();
-            queue.leave(self.class.route, outcome, sampler.last_skip, now);
-        });
+        self.shedder.decide(|controller| controller.leave(self.class, outcome, now));
     }
 
     #[cold]
@@ -193,10 +186,12 @@ impl Gate for ShedGate {
 
     #[inline]
     fn admit(&self, _: &str, timeline: &mut Timeline) -> Result<Ticket, Error> {
-        if self.shedder.take_skip() {
+        let now = timeline.start();
+        let is_timed = self.shedder.probe.is_busy(now) && self.class.priority != Priority::Critical;
+        if !is_timed && now < self.uncounted_until().get() {
             return Ok(Ticket(Stage::Uncounted));
         }
-        self.count(timeline.start()).map(Ticket)
+        self.count(is_timed, now).map(Ticket)
     }
 
     #[inline]
@@ -221,6 +216,9 @@ impl Gate for ShedGate {
 
     #[inline]
     fn end(&self, Ticket(stage): &mut Ticket, timeline: &mut Timeline, end: End) {
+        if timeline.was_sent() {
+            self.shedder.probe.count_end();
+        }
         if !matches!(stage, Stage::Uncounted) {
             self.finish(*stage, timeline, end.health);
         }

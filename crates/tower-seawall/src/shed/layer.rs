@@ -8,12 +8,11 @@ use std::{
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{Priority, ShedGate, Shedder, Ticket};
+use super::{Class, Priority, ShedGate, Shedder};
 use crate::{
-    BoxError, Error, Gate, Http, Standard,
-    attempt::{Attempt, End, Head, Permit, ResponseFuture, Timeline, forward_gate},
+    BoxError, Error, Http, Standard,
+    attempt::{Attempt, Permit, ResponseFuture, Timeline},
     closure::{Extract, NameBy},
-    context::Deadlines,
     event::{Reporter, reporter_setters},
     plumbing::{Shared, inner_accessors, opaque_debug},
     protocol::{Classify, Inspect, Protocol},
@@ -125,9 +124,9 @@ where
     R: Extract<Req, Option<Priority>>,
     K: NameBy<Req, Cow<'static, str>>,
 {
-    type Response = P::Held<Permit<Option<ShedGate>>>;
+    type Response = P::Held<Permit<ShedGate>>;
     type Error = Error;
-    type Future = ResponseFuture<S, P, Req, S::Future, Option<ShedGate>>;
+    type Future = ResponseFuture<S, P, Req, S::Future, ShedGate>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
@@ -137,25 +136,10 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let ShedLayer { protocol, shedder, priority, key } = &self.layer;
         let priority = priority.extract(&request).flatten();
-        let gate =
-            ShedGate::of(shedder, &request, protocol, priority, key.name(&request).as_deref());
+        let class = Class::of(&request, protocol, priority, key.name(&request).as_deref());
+        let gate = ShedGate { shedder: shedder.clone(), class, upload: None };
         let timeline = Timeline::of(&request, protocol);
         let attempt = Attempt::through(gate, timeline, &mut self.inner, request, protocol);
         ResponseFuture { attempt, protocol: protocol.clone() }
     }
-}
-
-/// An uncounted call has no gate.
-impl Gate for Option<ShedGate> {
-    type Ticket = Option<Ticket>;
-
-    #[inline]
-    fn admit(&self, path: &str, timeline: &mut Timeline) -> Result<Self::Ticket, Error> {
-        self.as_ref().admit(path, timeline)
-    }
-
-    forward_gate!(
-        |gate, ticket| gate.as_ref().zip(ticket.as_mut()),
-        gate.as_ref().zip(ticket.as_ref())
-    );
 }

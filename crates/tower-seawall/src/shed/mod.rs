@@ -29,15 +29,16 @@
 
 mod class;
 mod controller;
+mod episode;
 mod gate;
 #[cfg(feature = "http")]
 mod layer;
+mod limit;
 mod probe;
-mod queue;
-mod rank;
-mod sampler;
+mod relief;
+mod route;
 mod scheduler;
-mod shedding;
+mod sums;
 mod tenants;
 
 #[cfg(feature = "http")]

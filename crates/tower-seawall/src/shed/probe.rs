@@ -15,14 +15,10 @@ use std::{
 
 use crate::clock::{AtomicMoment, Moment};
 
-/// The least time between probes, which keeps their cost to nothing.
 const INTERVAL: Duration = Duration::from_millis(10);
-/// The scheduler is busy if a probe takes this long, and this many calls end meanwhile. With fewer,
-/// it was a pause.
+/// The scheduler is busy if a probe takes this long, and this many calls end meanwhile.
 const SLOW: Duration = Duration::from_millis(10);
 const FEWEST_CALLS: u32 = 4;
-/// It then counts as busy for three times as long as the probe took, so that a short stall costs
-/// little, and at most for this long.
 const BUSY_FOR: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
@@ -35,7 +31,7 @@ pub(super) struct Probe {
     costs: [AtomicU32; 2],
     busy_until: AtomicMoment,
     /// How often the scheduler has woken it. It wraps.
-    wakes: AtomicU16,
+    turns: AtomicU16,
 }
 
 impl Probe {
@@ -44,9 +40,9 @@ impl Probe {
             due: AtomicMoment::past(),
             sent: AtomicMoment::never(),
             ended: 0.into(),
-            costs: [u32::MAX.into(), u32::MAX.into()],
+            costs: Default::default(),
             busy_until: AtomicMoment::past(),
-            wakes: 0.into(),
+            turns: 0.into(),
         })
     }
 
@@ -65,11 +61,7 @@ impl Probe {
         f64::from(self.costs[0].load(Relaxed).min(self.costs[1].load(Relaxed))) / 1e6
     }
 
-    /// Counts a call that has ended, and sends a probe if one is due.
-    pub(super) fn count_end(self: &Arc<Self>, now: Moment) {
-        if !self.sent.get().is_never() {
-            self.ended.fetch_add(1, Relaxed);
-        }
+    pub(super) fn send_if_due(self: &Arc<Self>, now: Moment) {
         if now >= self.due.get() {
             self.due.set(now + INTERVAL);
             self.sent.set(self.sent.get().min(now));
@@ -77,12 +69,19 @@ impl Probe {
         }
     }
 
-    pub(super) fn wakes(&self) -> u16 {
-        self.wakes.load(Relaxed)
+    #[inline]
+    pub(super) fn count_end(&self) {
+        if !self.sent.get().is_never() {
+            self.ended.fetch_add(1, Relaxed);
+        }
     }
 
-    /// Has the scheduler wake the probe, and then `task`. A task can be polled for other reasons,
-    /// and the count of [wakes](Self::wakes) tells it whether it has really waited.
+    pub(super) fn turn(&self) -> u16 {
+        self.turns.load(Relaxed)
+    }
+
+    /// Has the scheduler start a new [turn](Self::turn), and then wake `task`. A task can be polled
+    /// for other reasons, and the turn tells it whether it has really waited.
     pub(super) fn yield_turn(self: &Arc<Self>, task: &Waker) {
         // The last to be deferred is woken first.
         defer(task);
@@ -92,7 +91,7 @@ impl Probe {
 
 impl Wake for Probe {
     fn wake(self: Arc<Self>) {
-        self.wakes.fetch_add(1, Relaxed);
+        self.turns.fetch_add(1, Relaxed);
         let sent = self.sent.get();
         if sent.is_never() {
             return;
@@ -102,6 +101,7 @@ impl Wake for Probe {
         if now.since(sent) >= SLOW && ended >= FEWEST_CALLS {
             let cost = (now.since(sent) / ended).as_micros().try_into().unwrap_or(u32::MAX);
             self.costs[1].store(self.costs[0].swap(cost, Relaxed), Relaxed);
+            // A short stall of the thread should cost little.
             let until = now + BUSY_FOR.min(3 * now.since(sent));
             self.busy_until.set(until.max(self.busy_until.get()));
         }

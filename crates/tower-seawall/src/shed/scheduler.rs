@@ -1,149 +1,160 @@
-//! The scheduler signal: calls wait for a worker thread.
+//! Decides from each call's wait for a worker thread.
 //!
-//! While the scheduler is busy, each call yields once before its handler. That brings tokio's queue
-//! into view a *round* at a time: the calls that were waiting together. Under overload the rounds keep
-//! getting longer. After a burst or a pause they get shorter, and callers who wait for their answers
-//! keep them the same.
-//!
-//! Times here are in seconds.
+//! tokio takes in requests in batches, so waits are compared by *round*: the calls that were in its
+//! queue together. Under overload each round is longer than the last. After a burst or a pause each is
+//! shorter, and callers who wait for their answers keep it the same.
 
-use super::{rank::Rank, shedding::Shedding};
+use super::{
+    relief::Relief,
+    tenants::{LIGHT, MOST_ROOM},
+};
 use crate::clock::Moment;
 
-/// While it sheds, an ordinary call may wait this long for its turn.
-const TARGET: f64 = 0.04;
-/// A wait behind fewer calls than this is a pause or one slow handler, and shedding cannot shorten it.
+/// The wait, in seconds, past which an ordinary call is shed.
+pub(super) const TARGET: f64 = 0.04;
+/// The wait at which shedding starts, if the queue is still growing.
+const TOO_LONG: f64 = 0.8;
+const SHORTEST_ROUND: f64 = 0.02;
+/// A wait behind fewer calls than this is a pause or one slow handler, and shedding cannot help it.
 const FEWEST_AHEAD: f64 = 6.0;
-/// How long callers are taken to wait for an answer.
-const PATIENCE: f64 = 1.0;
-/// Part of that passes before the layer sees a call, so a round this long is too long.
-const TOO_LONG: f64 = 0.75;
-/// A round this long is too long if the next one doubles.
-const LONG: f64 = 0.4;
-/// Rounds shorter than this come and go on any busy server, and are no part of a trend.
-const SHORT: f64 = 0.1;
-/// A round has risen if it is this many times the largest before it. Less is chance.
-const RISE: f64 = 1.05;
-/// A second round that is this many times the first is most likely the rest of a burst.
-const JUMP: f64 = 6.0;
-/// Callers are giving up if more than this share of a round is dropped.
-const LOSS: f64 = 0.1;
-/// A trend is forgotten once the scheduler has been without such rounds for this long.
-const MEMORY: f64 = 1.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Scheduler {
-    /// The calls that have yielded, by rank.
-    waiting: [u32; Rank::COUNT],
     /// How many calls have been let through. It wraps.
     served: u32,
+    waiting: u32,
     round: Round,
-    trend: Option<Trend>,
-    pub(super) shedding: Option<Shedding>,
+    last: Round,
+    /// The most calls in a round since the queue was last short, and how often that has risen.
+    largest: f64,
+    rises: u32,
+    /// Rounds in a row in which callers gave up.
+    losses: u32,
+    shedding: Option<Shedding>,
 }
 
-/// A call whose turn has come.
+/// A call that has had its turn.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Turn {
-    pub(super) rank: Rank,
     pub(super) arrived: Moment,
     /// How many calls had been let through by then.
     pub(super) served: u32,
+    /// It may wait this many times as long as an ordinary call.
+    pub(super) scale: f64,
+    /// The seconds of the scheduler's time that a call takes.
+    pub(super) cost: f64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Round {
     began: Option<Moment>,
+    /// The calls that were waiting when it began, and those that have had their turn.
+    size: f64,
     calls: f64,
     lost: f64,
-    /// The most calls that were let through while one waited.
+    /// The longest wait of a call that was let through, and the most calls that one waited behind.
+    longest: f64,
     most_ahead: f64,
+    least_scale: Option<f64>,
+}
+
+#[derive(Debug)]
+struct Shedding {
+    since: Moment,
+    relief: Relief,
 }
 
 impl Scheduler {
-    /// Whether calls should go on timing their wait.
-    pub(super) fn is_strained(&self, turn: Turn, now: Moment) -> bool {
-        self.shedding.is_some() || now.seconds_since(turn.arrived) > TARGET
+    pub(super) fn is_shedding(&self) -> bool {
+        self.shedding.is_some()
     }
 
     /// Counts a call that begins to wait, and returns how many have been let through.
-    pub(super) fn arrive(&mut self, rank: Rank) -> u32 {
-        self.waiting[rank.index()] += 1;
+    pub(super) fn arrive(&mut self) -> u32 {
+        self.waiting += 1;
         self.served
     }
 
-    /// Counts a call that was dropped before its turn.
-    pub(super) fn lose(&mut self, rank: Rank) {
-        self.waiting[rank.index()] -= 1;
-        self.round.lost += 1.0;
+    pub(super) fn stop_if_relieved(&mut self, now: Moment) {
+        if self.shedding.as_mut().is_some_and(|it| it.relief.has_come(1.0, now)) {
+            *self = Self { served: self.served, waiting: self.waiting, ..Self::default() };
+        }
     }
 
-    /// Whether a call may go on, if each call takes `cost` of the scheduler's time.
-    pub(super) fn admits(&mut self, turn: Turn, cost: f64, now: Moment) -> bool {
-        if Some(turn.arrived) > self.round.began {
-            self.start_round(cost, now);
+    pub(super) fn admits(
+        &mut self,
+        Turn { arrived, served, scale, cost }: Turn,
+        now: Moment,
+    ) -> bool {
+        let seconds = self.round.began.map_or(f64::INFINITY, |began| now.seconds_since(began));
+        if Some(arrived) > self.round.began && seconds >= SHORTEST_ROUND {
+            self.end_round(seconds, now);
         }
-        self.waiting[turn.rank.index()] -= 1;
-        let ahead = f64::from(self.served.wrapping_sub(turn.served));
+        (self.round.calls, self.waiting) = (self.round.calls + 1.0, self.waiting - 1);
+        // A handler that first awaits something has yet to use its share of the CPU.
+        let ahead = f64::from(self.served.wrapping_sub(served));
+        let wait = now.seconds_since(arrived).max(ahead * cost);
+        if self.shedding.is_none() && ahead >= FEWEST_AHEAD && self.is_overloaded(wait, scale) {
+            self.shedding = Some(Shedding { since: now, relief: Relief::new(now) });
+        }
+        if let Some(Shedding { since, relief }) = &mut self.shedding {
+            let is_over =
+                |wait, ahead, scale| wait > scale * TARGET && ahead > scale * FEWEST_AHEAD;
+            // A call at the front of its round must leave room for those with a better claim.
+            let crowds =
+                |round: &Round| is_over(round.longest, round.most_ahead, (1.25 * scale).max(0.7));
+            let has_let_in_lesser =
+                |round: &Round| round.least_scale.is_some_and(|it| scale >= LIGHT * it);
+            // Light keys are spared while the queue that the others built drains.
+            let ceiling = 1.0 - 0.1 * now.seconds_since(*since);
+            let is_spared = (scale >= LIGHT && wait < ceiling)
+                || has_let_in_lesser(&self.round)
+                || has_let_in_lesser(&self.last);
+            let is_shed = !is_spared
+                && (is_over(wait, ahead, scale) || crowds(&self.round) || crowds(&self.last));
+            relief.count(is_shed, now);
+            if is_shed {
+                return false;
+            }
+        }
+        self.served = self.served.wrapping_add(1);
+        self.round.longest = self.round.longest.max(wait);
         self.round.most_ahead = self.round.most_ahead.max(ahead);
-        let wait = self.wait_of(turn, ahead, cost, now);
-        let is_admitted =
-            self.shedding.as_mut().is_none_or(|it| it.admits(turn.rank, wait, TARGET, now));
-        self.served = self.served.wrapping_add(is_admitted.into());
-        is_admitted
+        self.round.least_scale =
+            Some(self.round.least_scale.map_or(scale, |least| least.min(scale)));
+        true
     }
 
-    /// What a call would have waited if those of a higher rank had gone first.
-    fn wait_of(&self, Turn { rank, arrived, .. }: Turn, ahead: f64, cost: f64, now: Moment) -> f64 {
-        let higher = f64::from(self.waiting[rank.index() + 1..].iter().sum::<u32>());
-        // Counted as well as timed, since a handler that first awaits something has yet to use the CPU.
-        let wait = now.seconds_since(arrived).max(ahead * cost) + higher * cost;
-        wait.min((ahead + higher) / FEWEST_AHEAD * TARGET)
+    /// A call was dropped before its turn.
+    pub(super) fn lose(&mut self) {
+        (self.round.lost, self.waiting) = (self.round.lost + 1.0, self.waiting - 1);
     }
 
-    fn start_round(&mut self, cost: f64, now: Moment) {
-        let calls = f64::from(self.waiting.iter().sum::<u32>());
-        let last = std::mem::replace(
-            &mut self.round,
-            Round { began: Some(now), calls, ..Round::default() },
-        );
-        // The dropped calls count, or callers who give up would hide the queue.
-        // On a runtime with worker threads, much of it overflows out of view and shows only as waits.
-        let size = (calls + last.lost).max(last.most_ahead);
-        if size * cost < SHORT || self.shedding.is_some() {
-            return;
+    fn is_overloaded(&self, wait: f64, scale: f64) -> bool {
+        let Round { size, calls, .. } = self.round;
+        // A heavy load leaves no time for three rounds. A jump that is steeper still is one burst.
+        let is_steep = self.largest >= (size / 15.0).max(40.0) && self.last.longest > 0.15;
+        let is_growing = (self.rises >= 3 || is_steep) && size > 1.1 * self.largest;
+        // It came during the last round, and the layer did not see it until that was over.
+        let unseen = self.last.longest * (1.0 - calls / size).max(0.0);
+        // A key that floods gets less time, since its queue would hold up the others long after.
+        let too_long = if scale >= MOST_ROOM { TOO_LONG / 2.5 } else { TOO_LONG };
+        (is_growing && wait + unseen > too_long) || self.losses >= 2
+    }
+
+    fn end_round(&mut self, seconds: f64, now: Moment) {
+        let next = Round { began: Some(now), size: self.waiting.into(), ..Round::default() };
+        let round = std::mem::replace(&mut self.round, next);
+        let was_idle = seconds > 2.0 * round.longest + 10.0 * SHORTEST_ROUND;
+        if round.longest < TARGET / 2.0 || was_idle {
+            (self.largest, self.rises, self.losses) = (0.0, 0, 0);
+        } else {
+            self.rises += u32::from(round.size > 1.1 * self.largest + 2.0);
+            self.largest = self.largest.max(round.size);
+            let is_losing = round.lost > 2.0 + 0.1 * round.calls && round.longest > TARGET;
+            let is_draining = round.calls + round.lost < 0.7 * (self.last.calls + self.last.lost);
+            self.losses = if is_losing && !is_draining { self.losses + 1 } else { 0 };
         }
-        let Some(trend) = self.trend.as_mut().filter(|it| it.includes(size, cost, now)) else {
-            self.trend = Some(Trend { rounds: 1, largest: size, last_round: now });
-            return;
-        };
-        let growth = size / trend.largest;
-        // A burst can be split over two rounds, so the second counts only if it is steep but no jump.
-        let is_steep = trend.largest * cost < LONG && growth < JUMP;
-        let is_too_long = size * cost > TOO_LONG && (trend.rounds >= 2 || is_steep);
-        // A key that floods gets less time, since its queue holds up the others.
-        let is_unfair = size * cost > LONG && self.waiting[Rank::LIGHT..].iter().any(|it| *it > 0);
-        let is_abandoned = last.lost > LOSS * last.calls && growth > RISE.recip();
-        *trend =
-            Trend { rounds: trend.rounds + 1, largest: trend.largest.max(size), last_round: now };
-        if (growth > RISE && (is_too_long || is_unfair)) || is_abandoned {
-            (self.shedding, self.trend) = (Some(Shedding::new(PATIENCE, now)), None);
-        }
-    }
-}
-
-/// A run of rounds that were not short.
-#[derive(Debug)]
-struct Trend {
-    rounds: u32,
-    /// The most calls in any of them.
-    largest: f64,
-    last_round: Moment,
-}
-
-impl Trend {
-    /// Whether the scheduler has had work for nearly all the time up to a round of this `size`.
-    fn includes(&self, size: f64, cost: f64, now: Moment) -> bool {
-        now.seconds_since(self.last_round) < (self.largest + size) * cost + MEMORY
+        self.last = round;
     }
 }

@@ -4,8 +4,10 @@ use crate::clock::{Moment, Span};
 
 /// Keys are counted in this many buckets, so their number needs no bound.
 pub(super) const BUCKETS: usize = 4096;
-/// Short, so that a key which starts to flood is heavy before shedding starts.
 const HALF_LIFE: Span = Span::seconds(1);
+pub(super) const MOST_ROOM: f64 = 3.0;
+/// A key with this much room sends far less than those that cause the load.
+pub(super) const LIGHT: f64 = 1.5;
 
 /// The recent calls of each key, whether or not they were shed.
 #[derive(Debug, Default)]
@@ -18,7 +20,8 @@ pub(super) struct Tenants {
 }
 
 impl Tenants {
-    /// Counts a call, and returns how many times less its key sends than the average call's key does.
+    /// Counts a call, and returns its key's room: 1 if the key sends as much as the average call's
+    /// key does, and more if it sends less.
     pub(super) fn count(&mut self, bucket: u16, now: Moment) -> f64 {
         if bucket == 0 && self.calls.is_empty() {
             return 1.0;
@@ -29,7 +32,7 @@ impl Tenants {
         self.squares += 2.0 * f64::from(*calls) + 1.0;
         self.sum += 1.0;
         *calls += 1;
-        self.squares / self.sum / f64::from(*calls)
+        (self.squares / self.sum / f64::from(*calls)).clamp(1.0, MOST_ROOM)
     }
 
     fn fade(&mut self, now: Moment) {
