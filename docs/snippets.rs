@@ -26,6 +26,7 @@ pages! {
     queue = "queue.md",
     replicas = "replicas.md",
     servers = "servers.md",
+    shedding = "shedding.md",
     settings = "settings.md",
     simulator = "simulator.md",
 }
